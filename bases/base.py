@@ -1,0 +1,42 @@
+"""The interface between fields and their latent description."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Self
+
+from torch import Tensor
+
+from equirom.bases.snapshots import Snapshots, trajectories
+from equirom.bases.state import State
+from equirom.groups.base import Group
+from equirom.groups.storage import Storable
+
+
+class SteerableBasis(Storable, ABC):
+    """Describes fields by amplitudes and poses, such that moving every pose by `g` moves the field by `g`.
+
+    Attributes
+    ----------
+    group
+        The group that the poses lie in.
+    """
+
+    kind = "basis"
+    group: Group
+
+    @abstractmethod
+    def fit(self, data: Snapshots | Sequence[Snapshots]) -> Self:
+        """Learn the basis from one trajectory or several."""
+
+    @abstractmethod
+    def encode(self, data: Snapshots) -> State:
+        """Return the state that describes these snapshots best."""
+
+    @abstractmethod
+    def decode(self, state: State) -> Tensor:
+        """Return the fields of a state, shaped like the training snapshots."""
+
+    def fit_encode(self, data: Snapshots | Sequence[Snapshots]) -> list[State]:
+        """Fit, and return each trajectory's state. Override this where fitting finds the states anyway."""
+        self.fit(data)
+        return [self.encode(run) for run in trajectories(data)]

@@ -1,0 +1,74 @@
+"""Translations of Rᵈ."""
+
+import copy
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from equirom.groups.action import FieldAction
+from equirom.groups.base import LieGroup
+from equirom.groups.fourier import FourierAction
+from equirom.groups.grid import Grid
+from equirom.groups.tensors import as_count
+
+
+class VectorGroup(LieGroup):
+    """A group whose elements are vectors under addition, so that `exp` and `log` change nothing."""
+
+    def compose(self, g: Tensor, h: Tensor) -> Tensor:
+        return g + h
+
+    def inverse(self, g: Tensor) -> Tensor:
+        return -g
+
+    def exp(self, velocity: Tensor) -> Tensor:
+        return velocity
+
+    def log(self, g: Tensor) -> Tensor:
+        return g
+
+    def between(self, g: Tensor, h: Tensor) -> Tensor:
+        return h - g
+
+
+class Trivial(VectorGroup):
+    """The group of one element, written with no coordinates. Nothing moves."""
+
+    def identity(self) -> Tensor:
+        return torch.zeros(0, dtype=torch.float64)
+
+    def act(self, g: Tensor, points: Tensor) -> Tensor:
+        return points + g.sum(-1, keepdim=True)
+
+
+class Translation(VectorGroup):
+    """Shifts `x ↦ x + g`, in the units of the grid's coordinates.
+
+    Parameters
+    ----------
+    dim
+        The number of axes. If left out, it is that of the grid that the group is used on, or else 1.
+    """
+
+    def __init__(self, dim: int | None = None) -> None:
+        self._dim = None if dim is None else as_count(dim, "dim")
+
+    def identity(self) -> Tensor:
+        return torch.zeros(self._dim or 1, dtype=torch.float64)
+
+    def act(self, g: Tensor, points: Tensor) -> Tensor:
+        return self.check(points, "points") + self.check(g, "g")
+
+    def for_grid(self, grid: Grid) -> Self:
+        if self._dim not in (None, grid.ndim):
+            raise ValueError(f"{self} cannot act on a grid of {grid.ndim} axes; use dim={grid.ndim}")
+        group = copy.copy(self)
+        group._dim = grid.ndim
+        return group
+
+    def action(self, grid: Grid, like: Tensor) -> FieldAction:
+        return FourierAction(grid, range(self.for_grid(grid).dim), like)
+
+    def config(self) -> dict[str, Any]:
+        return {"dim": self._dim}

@@ -1,0 +1,1 @@
+"""The layer for lifting fields to groups, between `groups` and `bases`. It has no public names yet."""
