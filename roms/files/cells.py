@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from equirom.roms.files.contents import TIME, Array, decoding, require_memory, role
+from equirom.roms.files.contents import TIME, Array, decoding, is_monotonic, require_memory, role
 
 TEXT_COPIES = 4  # Parsing holds about this many times the file's size in memory.
 PROBE_LINES = 25  # The separator and the look of a data row are taken from this many lines at the end.
@@ -24,7 +24,7 @@ _VALUE = re.compile(
 )
 _PLAIN = str.maketrans(",dD", ".ee")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-_COMMENT = re.compile(r"\s*\"?(#(?!N/A)|%|//)\s*")
+_COMMENT = re.compile(r"\s*\"?(#(?!N/A|[A-Z/0]+[!?])|%|//)\s*")  # But not a spreadsheet's #DIV/0!
 
 
 class Table(NamedTuple):
@@ -59,10 +59,18 @@ class Table(NamedTuple):
         compact = self.header and "date" in self.header[column].lower() and re.fullmatch(r"\d{8}", first)
         return self.numbers(column) if re.fullmatch(NUMBER, first) and not compact else self._dates(column)
 
+    def is_remark(self, column: int) -> bool:
+        """Return whether a column holds text and not one number."""
+        cells = self.frame[column]
+        if cells.dtype.kind in "iuf":
+            return False
+        text = cells.dropna().astype(str).str.strip()
+        return not (text.str.contains(r"^\W*\d").any() or text.str.lower().isin(MISSING).all())
+
     def error(self, row: int, column: int, problem: str) -> ValueError:
         """Return an error that points at a cell."""
         cell = self.frame[column].iloc[row]
-        text = "an empty cell" if pd.isna(cell) else repr(str(cell)[:40])
+        text = "a missing value" if pd.isna(cell) else repr(str(cell)[:40])
         return ValueError(f"line {self.lines[row]}, column {column + 1}: {text} {problem}")
 
     def _dates(self, column: int) -> Array:
@@ -133,7 +141,15 @@ def read_table(path: Path) -> Table:
             decimal=decimal,
             skipinitialspace=True,
         )
-    return Table(header, frame, numbers, decimal)
+    margin = 0  # A sheet that does not start in column A.
+    while margin < width - 1 and frame[margin].isna().all() and not (header and header[margin]):
+        margin += 1
+    return Table(
+        header and header[margin:],
+        frame.iloc[:, margin:].set_axis(range(width - margin), axis=1),
+        numbers,
+        decimal,
+    )
 
 
 def _separator(probe: list[str]) -> str:
@@ -159,6 +175,10 @@ def _count(line: str, separator: str) -> int:
     return len(line.split()) if separator == " " else line.count(separator) + 1
 
 
+def _is_monotonic(cells: list[str]) -> bool:
+    return all(re.fullmatch(NUMBER, cell) for cell in cells) and is_monotonic(floats(cells))
+
+
 def _split_top(
     rows: dict[int, str], filled: dict[int, str], separator: str
 ) -> tuple[list[int], list[str] | None]:
@@ -170,37 +190,38 @@ def _split_top(
     def words(cells: list[str]) -> int:
         return sum(cell.lower() not in MISSING and not _VALUE.fullmatch(cell) for cell in cells)
 
-    def is_data(line: str) -> bool:
-        cells = split(line)
-        if words(cells) <= usual < len(cells):
-            return len(cells) > 1 or separator in line or width == 1
-        # A row with a typing error must be refused later, not skipped as a title.
-        mistyped = len(cells) == width and 2 * (words(cells) - usual) < width
-        return mistyped and bool(_VALUE.fullmatch(cells[0])) and TIME not in map(role, cells)
-
     numbers = list(rows)
     tail = [split(rows[n]) for n in numbers[-PROBE_LINES:]]
     width, usual = max(map(len, tail[len(tail) // 2 :])), min(map(words, tail))
-    start = next((i for i, n in enumerate(numbers) if is_data(rows[n])), None)
-    if start is None:
+    start, headed = 0, False
+    for line in rows.values():
+        cells, values = split(line), [cell for cell in split(line) if _VALUE.fullmatch(cell)]
+        if TIME in map(role, cells):
+            headed = len(cells) == width
+        elif words(cells) <= usual < len(cells) and (values or not words(cells)):
+            if len(cells) > 1 or separator in line or width == 1:
+                break
+        # A data row with a typing error in it must be refused later, not skipped as a title.
+        elif values and len(cells) == width and (headed or 2 * (words(cells) - usual) < width):
+            cornered = words(cells[:1]) and (role(cells[0]) or _is_monotonic(cells[1:]))
+            if headed or not (cornered or "\\" in cells[0]):
+                break
+        start += 1
+    else:
         return [], None
     first = _cells(rows[numbers[start]], separator)
-    if len(first) == width - 1 > 1 and all(re.fullmatch(NUMBER, cell) for cell in first):
-        steps = np.diff(floats(first))
-        if (steps > 0).all() or (steps < 0).all():  # Coordinates, with no corner cell before them.
-            return numbers[start + 1 :], first
+    if not headed and len(first) == width - 1 > 1 and _is_monotonic(first):
+        return numbers[start + 1 :], first  # Coordinates, with no corner cell before them.
     above = [
-        split(rows[n]) if n in rows else split(_COMMENT.sub("", line, count=1))
+        split(line if n in rows else _COMMENT.sub("", line, count=1))
         for n, line in filled.items()
-        if n < numbers[start]
-        and (n in rows or any(role(word) == TIME for word in re.split(r"[\W\s]+", line)))
+        if n < numbers[start] and (n in rows or TIME in map(role, re.split(r"\W+", line)))
     ]
-    above = [cells for cells in above if len(cells) >= width - 1 and len(cells) > 1]
+    above = [cells for cells in above if len(cells) >= max(width - 1, 2)]
     exact = [cells for cells in above if len(cells) == width]
     if separator == " ":  # Any sentence splits into cells here, so only the right count makes a header.
         above = exact or [cells for cells in above if len(cells) == width - 1 and role(cells[0])]
-    # A row of units may follow the names.
-    named = [cells for cells in above if any(role(cell) == TIME for cell in cells)]
+    named = [cells for cells in above if TIME in map(role, cells)]  # A row of units may follow the names.
     return numbers[start:], next(reversed(named or exact or above), None)
 
 

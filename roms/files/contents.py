@@ -44,6 +44,11 @@ def role(name: str) -> str | None:
     return next((key for key, pattern in _PATTERNS.items() if pattern.fullmatch(word)), None)
 
 
+def is_monotonic(x: Array) -> bool:
+    """Return whether `x` strictly rises or strictly falls, as coordinates do."""
+    return x.dtype.kind not in "bc" and bool((x[1:] > x[:-1]).all() or (x[1:] < x[:-1]).all())
+
+
 class Variable(NamedTuple):
     """An array of numbers or dates that need not be in memory yet."""
 

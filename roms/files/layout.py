@@ -6,7 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from equirom.roms.files.contents import AXES_OPTION, CHANNEL, ROLES, TIME, UNNAMED, Array, Variable, role
+from equirom.roms.files.contents import (
+    AXES_OPTION,
+    CHANNEL,
+    ROLES,
+    TIME,
+    UNNAMED,
+    Array,
+    Variable,
+    is_monotonic,
+    role,
+)
 
 MAX_CHANNELS = 4  # An axis this short, with no coordinates, is taken for channels.
 MAX_SPACE_AXES = 3
@@ -137,7 +147,7 @@ def _from_mesh(name: str, kind: str, variable: Variable) -> Coordinate | None:
     for axis, length in enumerate(mesh.shape):
         rows = np.moveaxis(mesh, axis, -1)
         vector = rows[(0,) * (mesh.ndim - 1)]
-        if length > 1 and _is_monotonic(vector):
+        if length > 1 and is_monotonic(vector):
             slack = MESH_TOLERANCE * abs(vector[-1] - vector[0])
             if (np.abs(rows - vector) <= slack).all():
                 line = Variable.of(vector.copy(), variable.dims and variable.dims[axis : axis + 1])
@@ -268,12 +278,8 @@ def _unnamed(field: Variable, axis: int, coordinates: list[Coordinate]) -> Coord
     if field.dims:
         return next((c for c in coordinates if _base(c.name) == field.dims[axis] and c.fits(field)), None)
     fitting = [c for c in coordinates if not c.role and c.vector.size > 1 and c.fits(field) == [axis]]
-    fitting = [c for c in fitting if _is_monotonic(c.values())]
+    fitting = [c for c in fitting if is_monotonic(c.values())]
     return fitting[0] if len(fitting) == 1 else None
-
-
-def _is_monotonic(x: Array) -> bool:
-    return x.dtype.kind not in "bc" and bool((x[1:] > x[:-1]).all() or (x[1:] < x[:-1]).all())
 
 
 def _base(path: str) -> str:

@@ -11,7 +11,16 @@ from equirom.bases.snapshots import Snapshots
 from equirom.groups.grid import Grid
 from equirom.groups.tensors import as_vector
 from equirom.roms.files import formats
-from equirom.roms.files.contents import AXES_OPTION, CHANNEL, TIME, Array, Contents, Record, require_memory
+from equirom.roms.files.contents import (
+    AXES_OPTION,
+    CHANNEL,
+    TIME,
+    Array,
+    Contents,
+    Record,
+    is_monotonic,
+    require_memory,
+)
 from equirom.roms.files.layout import VARIABLE_OPTION, Axis, choose_field, describe, find_layout, separate
 from equirom.roms.files.periodicity import judge, looks_transposed
 
@@ -249,8 +258,7 @@ def _close_seams(
     given = [None] * len(points) if periodic is None else np.broadcast_to(periodic, len(points)).tolist()
     axes, flags = [], []
     for axis, ((label, x), flag) in enumerate(zip(points.items(), given, strict=True), start=2):
-        steps = np.diff(x)
-        if len(x) < 2 or not ((steps > 0).all() or (steps < 0).all()):
+        if len(x) < 2 or not is_monotonic(x):
             raise ValueError(
                 f"the positions along {label} must be at least 2, strictly increasing or decreasing; "
                 "sort them, and the field with them"

@@ -37,7 +37,7 @@ def open_table(path: Path, labels: Sequence[str] | None) -> Contents:
     if len(clocks) > 1 and re.match(CLOCK, str(table.frame[clocks[1]].iloc[0])):  # A date and a time of day.
         table.frame[clocks[0]] = table.frame[clocks[0]].astype(str) + " " + table.frame[clocks[1]].astype(str)
     keys = _long_keys(table, clocks, labels)
-    return _long(table, keys, clocks) if keys else _wide(table, clocks)
+    return _long(table, keys, clocks) if keys else _wide(table, clocks, stated=labels is not None)
 
 
 def _long_keys(table: Table, clocks: list[int], labels: Sequence[str] | None) -> dict[int, str]:
@@ -87,32 +87,23 @@ def _long(table: Table, keys: dict[int, str], clocks: list[int]) -> Contents:
             f"lines {first_line} and {second_line} have the same ({', '.join(dims)}); remove one, "
             f"or name all coordinate columns with {AXES_OPTION}"
         )
-    failures = []
     for column in sorted(set(range(table.frame.shape[1])) - {*keys, *clocks}):
         name = table.header[column] if table.header else f"column{column + 1}"
-        if not name or table.frame[column].isna().all():  # A row index, or a column left empty.
-            continue
+        if not name or table.frame[column].isna().all() or table.is_remark(column):
+            continue  # A row index has no name.
         field = np.full(shape, np.nan)
-        try:
-            field.flat[places] = table.numbers(column)
-        except ValueError as error:
-            if table.frame[column].astype(str).str.strip().str.fullmatch(NUMBER).any():
-                raise
-            failures.append(error)  # Remarks and labels are no field.
-            continue
+        field.flat[places] = table.numbers(column)
         if name in contents.variables:
             raise ValueError(f"two columns are called {name!r}; rename one")
         contents.variables[name] = Variable.of(field, dims)
     if len(contents.variables) == len(keys):
-        raise (
-            failures[0] if failures else ValueError("it has coordinates but no values; add a column of them")
-        )
+        raise ValueError("it has coordinates but no values; add a column of numbers")
     if not table.header:
         contents.notes.append(f"The table has no header, so it is taken to start with {', '.join(dims)}.")
     return contents
 
 
-def _wide(table: Table, clocks: list[int]) -> Contents:
+def _wide(table: Table, clocks: list[int], stated: bool) -> Contents:
     names, frame = table.header, table.frame
     columns = list(range(frame.shape[1]))
     side: int | None = None
@@ -121,7 +112,9 @@ def _wide(table: Table, clocks: list[int]) -> Contents:
         side = clocks[0] if clocks else 0 if alike[0] is None or alike[0] != alike[-1] else None
         if side == 0 and names[0] and not (clocks or role(names[0]) or alike[-1] is not None):
             side = None  # Every column has a name, such as a station's, and none is a coordinate's.
-        columns = [i for i in columns if i != side and i not in clocks and names[i]]
+        # Leave out a row index, whose name is empty, and remarks.
+        columns = [i for i in columns if i != side and i not in clocks and (i or names[i])]
+        columns = [i for i in columns if i == 0 or not table.is_remark(i)]
     if side is None and frame[0].dtype.kind not in "iuf" and not re.fullmatch(NUMBER, str(frame[0].iloc[-1])):
         side, columns = 0, columns[1:]
     if len(columns) < 2:
@@ -137,6 +130,8 @@ def _wide(table: Table, clocks: list[int]) -> Contents:
     corner = names[side] if names and side is not None else ""
     if written := _WRITTEN_CORNER.fullmatch(corner):
         dims = (TIME, written[1])
+    elif stated:  # A corner cell may name its row as well as its column, so `axes` overrules it.
+        dims = UNNAMED
     else:
         dims = _directions(corner, prefix, dated=down is not None and down.dtype.kind == "M")
     contents = Contents({"u": Variable.of(values, dims)})

@@ -120,8 +120,8 @@ def test_nothing_is_unpickled(tmp_path):
 def test_huge_arrays_are_refused_and_unused_ones_left_alone(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.update({"u": U, "t": T, "x": X})
-        for name in ("huge", "Z"):
-            file.create_dataset(name, shape=(10**7, 10**7), dtype="f8", chunks=(8, 8))
+        for name, length in (("huge", 10**7), ("Z", 10**6)):
+            file.create_dataset(name, shape=(length, length), dtype="f8", chunks=(8, 8))
     assert_array_equal(read(tmp_path / "a.h5").fields, U)
     with pytest.raises(ValueError, match=r"GB, over the limit"):
         read(tmp_path / "a.h5", variable="huge")

@@ -75,6 +75,10 @@ def test_spellings(typed, rows, spelling):
         [LONG[0], *LONG[:0:-1]],
         [["", *LONG[0], "remark"], *([i, *row, "fine"] for i, row in enumerate(LONG[1:]))],
         [["t", "station", "u"], *LONG[1:]],
+        [[*WIDE[0], "remark"], *([*row, "fine"] for row in WIDE[1:])],
+        [WIDE[0], ["-", *["m/s"] * 10], *WIDE[1:]],
+        [["", *row] for row in WIDE],
+        [["", *row] for row in LONG],
     ],
 )
 def test_arrangements(typed, rows):
@@ -88,6 +92,7 @@ def test_wide_tables_with_fewer_coordinates(typed):
         assert_array_equal(data.times, times)
         assert_array_equal(data.grid.axes[0], x)
     assert_complete(typed(text(zip(["", *X], *WIDE[1:], strict=True)), axes="x,t"))
+    assert_complete(typed(text([["x", *X], *WIDE[1:]]), axes="t,x"))
 
 
 def test_a_field_that_rises_evenly_keeps_its_edges(typed):
@@ -151,6 +156,9 @@ def test_dates(typed, form, separator):
         ),
         (text([*WIDE, ["Total", *U.sum(axis=0)]]), "line 8, column 1: 'Total'"),
         (text([WIDE[0], WIDE[2], WIDE[1], *WIDE[3:]]), "strictly increasing"),
+        (text([LONG[0], ["about 2", 0, 1], *LONG[2:]]), "line 2, column 1: 'about 2'"),
+        (text([["#DIV/0!", *U[0, 1:]], *U[1:]]), "line 1, column 1: '#DIV/0!'"),
+        (text([["t", "", *X[1:]], *WIDE[1:]]), "'' among its coordinates"),
         (text([*LONG, LONG[1]]), "lines 2 and 62 have the same"),
         (text([LONG[0], *([i, i / 2, 0] for i in range(9))]), "scattered"),
         (dated("%d/%m/%Y", "2024-02-03"), "line 2.*'03/02/2024'.*YYYY-MM-DD"),
