@@ -34,6 +34,7 @@ class Table(NamedTuple):
     frame: pd.DataFrame
     lines: list[int]
     decimal: str
+    unfinished: bool  # The file stops in a digit, as it would if cut inside its last cell.
 
     def numbers(self, column: int) -> Array:
         """Return a column as floats, with NaN for the missing ones."""
@@ -102,6 +103,7 @@ def read_table(path: Path) -> Table:
     if "\0" in text:
         raise ValueError("it is binary, damaged or UTF-16; export it again as UTF-8 text")
     filled = {n: line for n, line in enumerate(text.split("\n"), 1) if line.strip(' \t,;|"')}
+    unfinished = text[-1:].isdigit()
     del text
     rows = {n: line for n, line in filled.items() if not _COMMENT.match(line)}
     probe = list(rows.values())[-PROBE_LINES:]
@@ -144,12 +146,8 @@ def read_table(path: Path) -> Table:
     margin = 0  # A sheet that does not start in column A.
     while margin < width - 1 and frame[margin].isna().all() and not (header and header[margin]):
         margin += 1
-    return Table(
-        header and header[margin:],
-        frame.iloc[:, margin:].set_axis(range(width - margin), axis=1),
-        numbers,
-        decimal,
-    )
+    frame = frame.iloc[:, margin:].set_axis(range(width - margin), axis=1)
+    return Table(header and header[margin:], frame, numbers, decimal, unfinished)
 
 
 def _separator(probe: list[str]) -> str:
@@ -195,10 +193,11 @@ def _split_top(
     width, usual = max(map(len, tail[len(tail) // 2 :])), min(map(words, tail))
     start, headed = 0, False
     for line in rows.values():
-        cells, values = split(line), [cell for cell in split(line) if _VALUE.fullmatch(cell)]
+        cells = split(line)
+        values = any(_VALUE.fullmatch(cell) for cell in cells)
         if TIME in map(role, cells):
             headed = len(cells) == width
-        elif words(cells) <= usual < len(cells) and (values or not words(cells)):
+        elif words(cells) <= usual < len(cells) and (values or not (headed or words(cells))):
             if len(cells) > 1 or separator in line or width == 1:
                 break
         # A data row with a typing error in it must be refused later, not skipped as a title.

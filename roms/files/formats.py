@@ -129,10 +129,10 @@ def open_hdf5(path: Path, stack: ExitStack) -> Contents:
             values = np.where(np.isin(values, dataset.attrs[key]), np.nan, values)
         return values
 
-    def visit(name: str, item: Any) -> None:
+    def visit(name: str | bytes, item: Any) -> None:
         if isinstance(item, h5py.Dataset) and item.shape is not None and item.dtype.kind in NUMERIC_KINDS:
             dims = tuple(dim[0].name.rpartition("/")[2] if len(dim) else dim.label for dim in item.dims)
-            variables[name] = Variable(
+            variables[str(name)] = Variable(
                 item.shape, item.dtype.itemsize, partial(fetch, item), dims if all(dims) else None
             )
 

@@ -37,7 +37,10 @@ def open_table(path: Path, labels: Sequence[str] | None) -> Contents:
     if len(clocks) > 1 and re.match(CLOCK, str(table.frame[clocks[1]].iloc[0])):  # A date and a time of day.
         table.frame[clocks[0]] = table.frame[clocks[0]].astype(str) + " " + table.frame[clocks[1]].astype(str)
     keys = _long_keys(table, clocks, labels)
-    return _long(table, keys, clocks) if keys else _wide(table, clocks, stated=labels is not None)
+    contents = _long(table, keys, clocks) if keys else _wide(table, clocks, stated=labels is not None)
+    if table.unfinished:
+        contents.notes.append("The last line has no line end, but is taken to be whole.")
+    return contents
 
 
 def _long_keys(table: Table, clocks: list[int], labels: Sequence[str] | None) -> dict[int, str]:

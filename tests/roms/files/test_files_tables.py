@@ -72,6 +72,7 @@ def test_spellings(typed, rows, spelling):
         LONG[1:],
         [row[::-1] for row in LONG],
         [LONG[0], ["s", "m", "m/s"], *LONG[1:]],
+        [LONG[0], ["-", "-", "-"], *LONG[1:]],
         [LONG[0], *LONG[:0:-1]],
         [["", *LONG[0], "remark"], *([i, *row, "fine"] for i, row in enumerate(LONG[1:]))],
         [["t", "station", "u"], *LONG[1:]],
@@ -93,6 +94,11 @@ def test_wide_tables_with_fewer_coordinates(typed):
         assert_array_equal(data.grid.axes[0], x)
     assert_complete(typed(text(zip(["", *X], *WIDE[1:], strict=True)), axes="x,t"))
     assert_complete(typed(text([["x", *X], *WIDE[1:]]), axes="t,x"))
+
+
+def test_a_cut_inside_the_last_cell_is_noted(typed):
+    assert any("no line end" in note for note in typed(text(WIDE)[:-3]).notes)
+    assert not any("no line end" in note for note in typed(text(WIDE)).notes)
 
 
 def test_a_field_that_rises_evenly_keeps_its_edges(typed):
