@@ -1,11 +1,13 @@
 """Groups, grids, and the action of one on fields over the other."""
 
-from equirom.groups.action import FieldAction, Lattice, Motion
-from equirom.groups.base import DiscreteSubgroup, Group, LieGroup
-from equirom.groups.cylinder import Cylinder, CylinderSteps
+from equirom.groups.base import Group
+from equirom.groups.discrete.base import DiscreteSubgroup
+from equirom.groups.fields.action import FieldAction, Lattice, Motion
 from equirom.groups.grid import Grid
+from equirom.groups.lie.base import LieGroup
+from equirom.groups.lie.cylinder import Cylinder, CylinderSteps
+from equirom.groups.lie.translation import Translation, Trivial
 from equirom.groups.storage import Storable
-from equirom.groups.translation import Translation, Trivial
 
 __all__ = [
     "Cylinder",

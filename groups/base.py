@@ -1,16 +1,18 @@
-"""The group interfaces. An element is a tensor `(..., p)`, and every method broadcasts."""
+"""The group interface. An element is a tensor `(..., p)`, and every method broadcasts."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-import torch
 from torch import Tensor
 
-from equirom.groups.action import FieldAction
+from equirom.groups.fields.action import FieldAction
+from equirom.groups.fields.interpolation import InterpolatedAction
 from equirom.groups.grid import Grid
-from equirom.groups.interpolation import InterpolatedAction
 from equirom.groups.storage import Storable
-from equirom.groups.tensors import as_tensor, energy
+from equirom.groups.tensors import as_tensor
+
+if TYPE_CHECKING:
+    from equirom.groups.lie.base import LieGroup
 
 
 class Group(Storable, ABC):
@@ -78,69 +80,3 @@ class Group(Storable, ABC):
     def __repr__(self) -> str:
         settings = ", ".join(f"{key}={value!r}" for key, value in self.config().items() if value is not None)
         return f"{type(self).__name__}({settings})"
-
-
-class LieGroup(Group):
-    """A group with velocities: vectors `(..., dim)` of its Lie algebra."""
-
-    @abstractmethod
-    def exp(self, velocity: Tensor) -> Tensor:
-        """Return the element reached from the identity in unit time."""
-
-    @abstractmethod
-    def log(self, g: Tensor) -> Tensor:
-        """Return the velocity that reaches `g` in unit time."""
-
-    @property
-    def dim(self) -> int:
-        """The dimension of the Lie algebra."""
-        return self.log(self.identity()).shape[-1]
-
-    @property
-    def continuous(self) -> "LieGroup":
-        return self
-
-    def step(self, g: Tensor, velocity: Tensor) -> Tensor:
-        """Return `g exp(ξ)`: `g` advanced by a velocity in its own frame."""
-        return self.compose(g, self.exp(velocity))
-
-    def develop(self, path: Tensor) -> Tensor:
-        """Unroll a path `(time, ..., p)` into the Lie algebra: the running sum of its steps, from zero."""
-        return self.log(self.between(torch.cat([path[:1], path[:-1]]), path)).cumsum(0)
-
-
-class DiscreteSubgroup(Group):
-    """A discrete subgroup of a Lie group, with elements written as the parent writes them."""
-
-    @property
-    @abstractmethod
-    def parent(self) -> LieGroup:
-        """The group that this one lies in."""
-
-    @property
-    @abstractmethod
-    def elements(self) -> Tensor:
-        """All elements, `(order, p)`."""
-
-    def identity(self) -> Tensor:
-        return self.parent.identity()
-
-    def compose(self, g: Tensor, h: Tensor) -> Tensor:
-        return self.parent.compose(g, h)
-
-    def inverse(self, g: Tensor) -> Tensor:
-        return self.parent.inverse(g)
-
-    def act(self, g: Tensor, points: Tensor) -> Tensor:
-        return self.parent.act(g, points)
-
-    def action(self, grid: Grid, like: Tensor) -> FieldAction:
-        return self.parent.action(grid, like)
-
-    @property
-    def continuous(self) -> LieGroup:
-        return self.parent
-
-    def nearest(self, g: Tensor) -> Tensor:
-        elements = self.elements.to(g)
-        return elements[energy(self.parent.log(self.between(elements, g[..., None, :])), -1).argmin(-1)]

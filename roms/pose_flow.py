@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from equirom.groups.base import LieGroup
+from equirom.groups.lie.base import LieGroup
 from equirom.roms.linear_flow import OUTLIER, ROUND_OFF, Array, quantile
 
 REWEIGHTINGS = 5

@@ -1,0 +1,1 @@
+"""The one fitter behind `steerable_pod`, written against `LieGroup` and `FieldAction`. See docs/method.md."""

@@ -11,9 +11,9 @@ from scipy.ndimage import gaussian_filter1d
 
 from equirom.bases.base import SteerableBasis
 from equirom.bases.state import State
-from equirom.groups.base import LieGroup
-from equirom.groups.cylinder import CylinderSteps
-from equirom.groups.translation import Translation
+from equirom.groups.lie.base import LieGroup
+from equirom.groups.lie.cylinder import CylinderSteps
+from equirom.groups.lie.translation import Translation
 from equirom.roms import pose_flow
 from equirom.roms.archive import read_archive, write_archive
 from equirom.roms.linear_flow import flow

@@ -6,10 +6,10 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from equirom.groups.action import FieldAction
-from equirom.groups.base import LieGroup
-from equirom.groups.fourier import FourierAction
+from equirom.groups.fields.action import FieldAction
+from equirom.groups.fields.fourier import FourierAction
 from equirom.groups.grid import Grid
+from equirom.groups.lie.base import LieGroup
 from equirom.groups.tensors import as_count
 
 

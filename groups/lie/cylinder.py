@@ -7,12 +7,12 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from equirom.groups.action import FieldAction
-from equirom.groups.base import DiscreteSubgroup
-from equirom.groups.fourier import FourierAction
+from equirom.groups.discrete.base import DiscreteSubgroup
+from equirom.groups.fields.action import FieldAction
+from equirom.groups.fields.fourier import FourierAction
 from equirom.groups.grid import Grid
+from equirom.groups.lie.translation import VectorGroup
 from equirom.groups.tensors import as_count
-from equirom.groups.translation import VectorGroup
 
 
 class Cylinder(VectorGroup):

@@ -22,6 +22,10 @@ class Motion(ABC):
     def adjoint(self, coefficients: Tensor) -> Tensor:
         """Return `L_g* f`, with the exact adjoint of `apply`."""
 
+    @abstractmethod
+    def rows(self, index: slice | Tensor) -> "Motion":
+        """Return the operators at some indices of the first batch axis."""
+
 
 class Lattice(NamedTuple):
     """The elements `exp(origin + spacing * index)`, for the indices of an array of this shape."""
@@ -40,7 +44,7 @@ class FieldAction(ABC):
     """
 
     size: int
-    decouples = False  # Whether `separator` is exact.
+    decouples = False  # Whether `mode_gram` is exact.
 
     @abstractmethod
     def analyse(self, fields: Tensor) -> Tensor:
@@ -76,34 +80,39 @@ class FieldAction(ABC):
         return velocity
 
     def noise(self, coefficients: Tensor) -> float:
-        """Estimate the energy of white noise in one coefficient of `(time, size)` fields."""
-        # Few coefficients carry a structure, and the median of a chi-square is near its mean.
-        median = energy(coefficients, 0).median() / len(coefficients)
-        return float(median) / (1 - 2 / (9 * len(coefficients))) ** 3
+        """Estimate the energy of white noise in one coefficient of `(time, size)` fields.
 
-    def sketch(self, coefficients: Tensor, tolerance: float, limit: int) -> tuple["FieldAction", Tensor]:
-        """Return the action on an invariant subspace, and the fields' coefficients in it.
-
-        The subspace should have at most about `limit` coefficients, and miss no more than `tolerance`
-        of the fields' norm apart from noise. The default keeps everything.
+        Zero means that noise cannot be told from structure in these coordinates.
         """
-        return self, coefficients
+        return 0.0
 
-    def separator(
-        self, motions: Sequence[Motion], amplitudes: Sequence[Tensor], ridge: float
-    ) -> Callable[[Tensor], Tensor]:
-        """Return a solver for the normal equations of all frames' modes, `(mode, size)`.
+    def sketch(self, coefficients: Tensor, tolerance: float, limit: int) -> "Sketch":
+        """Return a small invariant subspace that holds most of these fields.
 
-        The default ignores the overlap between frames, and so is only a preconditioner.
+        It should miss no more than `tolerance` of their norm, noise apart, unless that takes more
+        than about `limit` coefficients per channel. The default keeps everything.
         """
-        inverse = torch.linalg.inv(self._own_gram(amplitudes, ridge))
-        return lambda gradient: inverse @ gradient
+        return Sketch(self, lambda full: full, lambda part: part)
 
-    @staticmethod
-    def _own_gram(amplitudes: Sequence[Tensor], ridge: float) -> Tensor:
-        """Return the block diagonal of the normal equations, for motions that keep norms."""
+    def whitening(self, coefficients: Tensor, floor: float, noise: float) -> Tensor | None:
+        """Return gains `(size,)` that commute with the action and even out the power of these fields.
+
+        Power below `floor` of the largest, or near `noise`, is not evened out. None means that
+        the action has no such filter.
+        """
+        return None
+
+    def mode_gram(self, motions: Sequence[Motion], amplitudes: Sequence[Tensor]) -> Tensor:
+        """Return the normal matrix of all frames' modes, as a sum over the snapshots given.
+
+        The default ignores the overlap between frames, and so only makes a preconditioner.
+        """
         gram: Tensor = torch.block_diag(*(a.mH @ a for a in amplitudes))  # type: ignore[no-untyped-call]
-        return (1 + ridge) * gram
+        return gram
+
+    def mode_product(self, matrix: Tensor, modes: Tensor) -> Tensor:
+        """Apply a matrix shaped like `mode_gram`, such as its inverse, to modes `(mode, size)`."""
+        return matrix @ modes
 
     def widths(self, coefficients: Tensor) -> Tensor:
         """Return how far along each direction these fields move before they look different, `(dim,)`."""
@@ -116,3 +125,11 @@ class FieldAction(ABC):
         widths = (3 * energy(slopes, -1).sum(0) / bends.clamp_min(tiny)).sqrt()
         spacing = self.lattice.spacing.abs()
         return widths.clamp(spacing / 2, spacing * spacing.new_tensor(self.lattice.shape) / 4)
+
+
+class Sketch(NamedTuple):
+    """The action on a subspace, and the maps of coefficients into it and back."""
+
+    action: FieldAction
+    restrict: Callable[[Tensor], Tensor]
+    extend: Callable[[Tensor], Tensor]

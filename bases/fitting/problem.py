@@ -1,0 +1,228 @@
+"""The least-squares problem `u(t) ≈ Σ_k L_{g_k(t)} Σ_j a_kj(t) φ_kj`, and a candidate solution of it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from equirom.bases.fitting.timeline import Timeline
+from equirom.groups.fields.action import FieldAction, Motion
+from equirom.groups.lie.base import LieGroup
+from equirom.groups.tensors import chunks, energy
+
+EXACT = 1e-13  # A relative error at which round-off takes over.
+MAX_RIDGE = 0.03
+MIN_RIDGE = 1e-13
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Poses `(time, p)`, amplitudes `(time, rank)` and modes `(rank, size)`."""
+
+    poses: Tensor
+    amplitudes: Tensor
+    modes: Tensor
+
+    @property
+    def rank(self) -> int:
+        return len(self.modes)
+
+    def field(self) -> Tensor:
+        """Return the frame's coefficients as it sees them, before it is moved."""
+        return self.amplitudes @ self.modes
+
+    def rows(self, index: slice | Tensor) -> "Frame":
+        """Return the frame at some of the times."""
+        return Frame(self.poses[index], self.amplitudes[index], self.modes)
+
+    def terms(self, index: slice | list[int]) -> "Frame":
+        """Return the frame with some of its modes."""
+        return Frame(self.poses, self.amplitudes[:, index], self.modes[index])
+
+    def balanced(self) -> "Frame":
+        """Return the same field from orthonormal amplitudes and orthogonal modes, strongest first."""
+        amplitudes, triangle = torch.linalg.qr(self.amplitudes)
+        modes = triangle @ self.modes
+        if self.rank > 1:
+            turn = torch.linalg.eigh(modes @ modes.mH).eigenvectors.flip(1)
+            amplitudes, modes = amplitudes @ turn, turn.mH @ modes
+        return Frame(self.poses, amplitudes.contiguous(), modes)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Snapshots as coefficients `(time, size)`, and how they can move.
+
+    Attributes
+    ----------
+    widths
+        The size of a typical structure along each Lie algebra direction: the unit of all pose errors.
+    noise
+        The energy of white noise in one coefficient.
+    moving
+        Whether poses may change.
+    caution
+        Times the squared error, the price of frames' own energy. It keeps them from cancelling each other.
+    gains
+        The filter that has been applied to the data, if any.
+    report
+        Called with the error after each step of the solver.
+    """
+
+    group: LieGroup
+    action: FieldAction
+    data: Tensor
+    timeline: Timeline
+    widths: Tensor
+    noise: float
+    moving: bool
+    caution: float = 1.0
+    gains: Tensor | None = None
+    report: Callable[[float], None] = lambda error: None
+
+    @cached_property
+    def energy(self) -> float:
+        return max(float(energy(self.data)), 1e-300)
+
+    def rows(self, index: slice | Tensor) -> "Problem":
+        """Return the problem at some of the times."""
+        return replace(self, data=self.data[index], timeline=Timeline(self.timeline.times[index]))
+
+    def whitened(self, floor: float) -> "Problem":
+        """Return the problem with its spectrum evened out: the same exact solution, but other local minima."""
+        if (gains := self.action.whitening(self.data, floor, self.noise)) is None:
+            return self
+        data, noise = self.data * gains, self.noise * float(gains.square().mean())
+        return replace(self, data=data, widths=self.action.widths(data), noise=noise, gains=gains)
+
+    def offsets(self, g: Tensor, h: Tensor) -> Tensor:
+        """Return the shortest way from `g` to `h`, in widths."""
+        return self.action.shortest(self.group.log(self.group.between(g, h))) / self.widths
+
+    def step(self, g: Tensor, offsets: Tensor) -> Tensor:
+        """Return `g` advanced by `offsets`, in widths."""
+        return self.group.step(g, offsets * self.widths)
+
+    def develop(self, path: Tensor) -> Tensor:
+        """Return a path `(time, ..., p)` unrolled into the Lie algebra, in widths."""
+        return self.group.develop(path) / self.widths
+
+    def standing(self) -> Tensor:
+        """Return the path that stays at the identity."""
+        return self.group.identity().to(self.widths).repeat(len(self.data), 1)
+
+    def roughness(self, paths: Tensor) -> Tensor:
+        """Return the mean squared third difference of paths `(time, path, p)`, where about 1 is smooth."""
+        developed = self.develop(paths)
+        total = self.timeline.roughness(developed.flatten(1)).view(developed.shape[1:]).mean(1)
+        return total / self.timeline.least_roughness
+
+    def smooth(self, paths: Tensor, spans: Tensor | float, weights: Tensor, passes: int = 3) -> Tensor:
+        """Smooth paths `(time, path, p)` over `spans` steps, bridging times whose weight is 0.
+
+        Each pass after the first gives less weight to poses far from the trend.
+        """
+        developed = change = self.develop(paths)
+        _, count, dim = developed.shape
+        columns = torch.as_tensor(spans).to(developed).expand(count).repeat_interleave(dim)
+        trust = weights = weights.to(developed).view(len(paths), -1).expand(-1, count)
+        for _ in range(passes):
+            smooth = self.timeline.smooth(developed.flatten(1), trust.repeat_interleave(dim, 1), columns)
+            change = smooth.view_as(developed) - developed
+            trust = weights / (1 + 8 * change.square().sum(-1))
+        return self.step(paths, change)
+
+
+class Fit:
+    """Frames, and what they leave of a problem's data."""
+
+    def __init__(self, problem: Problem, frames: Sequence[Frame], motions: Sequence[Motion] | None = None):
+        self.problem, self.frames = problem, list(frames)
+        self.motions = list(motions or (problem.action.at(frame.poses) for frame in frames))
+        self.residual = problem.data - self.superpose([f.field() for f in frames]) if frames else problem.data
+        self.loss = float(energy(self.residual))
+
+    @property
+    def ranks(self) -> list[int]:
+        return [frame.rank for frame in self.frames]
+
+    @property
+    def paths(self) -> Tensor:
+        """The poses of all frames, `(time, frame, p)`."""
+        return torch.stack([frame.poses for frame in self.frames], dim=1)
+
+    @property
+    def error(self) -> float:
+        """The relative L2 error."""
+        return float((self.loss / self.problem.energy) ** 0.5)
+
+    @property
+    def ridge(self) -> float:
+        """The weight of the frames' own energy in the objective. It vanishes as the fit becomes exact."""
+        structured = self.loss - min(self.problem.noise * self.problem.data.numel(), 0.9 * self.loss)
+        return self.problem.caution * min(MAX_RIDGE, structured / self.problem.energy)
+
+    def superpose(self, fields: Sequence[Tensor]) -> Tensor:
+        """Move one field per frame by that frame's poses, and add them up."""
+        total = self.motions[0].apply(fields[0])
+        for motion, field in zip(self.motions[1:], fields[1:], strict=True):
+            total += motion.apply(field)
+        return total
+
+    def overlap(self, fields: Sequence[Tensor], ridge: float) -> list[Tensor]:
+        """Apply the normal operator to one field per frame."""
+        total = self.superpose(fields)
+        return [m.adjoint(total).add_(f, alpha=ridge) for m, f in zip(self.motions, fields, strict=True)]
+
+    def pull(self, ridge: float) -> list[Tensor]:
+        """Return the direction of steepest descent for each frame's field."""
+        return [
+            motion.adjoint(self.residual).addmm_(frame.amplitudes, frame.modes, alpha=-ridge)
+            for motion, frame in zip(self.motions, self.frames, strict=True)
+        ]
+
+    def from_modes(self, modes: Tensor) -> list[Tensor]:
+        """Return each frame's field, with other modes `(mode, size)` in place of its own."""
+        return [f.amplitudes @ part for f, part in zip(self.frames, modes.split(self.ranks), strict=True)]
+
+    def onto_modes(self, fields: Sequence[Tensor]) -> Tensor:
+        """Apply the adjoint of `from_modes`."""
+        return torch.cat([f.amplitudes.mH @ field for f, field in zip(self.frames, fields, strict=True)])
+
+    @cached_property
+    def mode_gram(self) -> Tensor:
+        return self.problem.action.mode_gram(self.motions, [frame.amplitudes for frame in self.frames])
+
+    def contribution(self, k: int) -> Tensor:
+        """Return the part of the data that frame `k` explains."""
+        return self.motions[k].apply(self.frames[k].field())
+
+    def without(self, *dropped: int) -> "Fit":
+        """Return the fit of the other frames."""
+        kept = [k for k in range(len(self.frames)) if k not in dropped]
+        return Fit(self.problem, [self.frames[k] for k in kept], [self.motions[k] for k in kept])
+
+
+def mode_solver(action: FieldAction, gram: Tensor, ridge: float) -> Callable[[Tensor], Tensor]:
+    """Return the inverse of the modes' normal matrix, for frames with orthonormal amplitudes."""
+    inverse = torch.linalg.inv(gram + (ridge + MIN_RIDGE) * torch.eye(gram.shape[-1]).to(gram))
+    return lambda gradient: action.mode_product(inverse, gradient)
+
+
+def with_modes(frames: Sequence[Frame], modes: Tensor) -> list[Frame]:
+    """Return the frames with their shares of `modes`, `(mode, size)`."""
+    parts = modes.split([frame.rank for frame in frames])
+    return [replace(frame, modes=part) for frame, part in zip(frames, parts, strict=True)]
+
+
+def all_modes(frames: Sequence[Frame]) -> Tensor:
+    """Return the modes of all frames, `(mode, size)`."""
+    return torch.cat([frame.modes for frame in frames])
+
+
+def pieces(problem: Problem, frames: Sequence[Frame]) -> Iterator[Fit]:
+    """Yield the fit of a few snapshots at a time."""
+    for rows in chunks(*problem.data.shape):
+        yield Fit(replace(problem, data=problem.data[rows]), [frame.rows(rows) for frame in frames])

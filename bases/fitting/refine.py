@@ -1,0 +1,161 @@
+"""Joint refinement of modes, amplitudes and poses: Levenberg-Marquardt with variable projection."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from equirom.bases.fitting.problem import EXACT, Fit, Frame, Problem, all_modes, mode_solver, with_modes
+from equirom.bases.fitting.tangents import Tangents, damping_scale
+from equirom.groups.fields.action import Motion
+from equirom.groups.tensors import energy
+
+STIFF = 5.0  # While searching, a residual with structure counts as this many numbers per snapshot.
+SUPPLE = 200.0  # At the end it counts as this many, so that paths follow the data.
+MODE_ITERATIONS = 12  # For actions whose modes do not decouple.
+
+
+def conjugate_gradients(
+    apply: Callable[[Tensor], Tensor],
+    right: Tensor,
+    precondition: Callable[[Tensor], Tensor],
+    iterations: int,
+    gained: float = 0.0,
+    tolerance: float = 0.01,
+) -> Tensor:
+    """Minimise a quadratic, until a step adds little to what is `gained` or to what remains."""
+    solution, residual, direction, previous = torch.zeros_like(right), right, torch.zeros_like(right), 1.0
+    for i in range(iterations):
+        preconditioned = precondition(residual)
+        alignment = float(torch.vdot(residual.flatten(), preconditioned.flatten()).real)
+        direction = preconditioned + alignment / previous * direction
+        image = apply(direction)
+        curvature = float(torch.vdot(direction.flatten(), image.flatten()).real)
+        if not (alignment > 0 and curvature > 0):
+            break
+        length, previous = alignment / curvature, alignment
+        solution, residual = solution + length * direction, residual - length * image
+        gained += length * alignment
+        if (i + 1) * length * alignment < tolerance * gained:
+            break
+    return solution
+
+
+def best_modes(
+    problem: Problem, frames: Sequence[Frame], ridge: float, motions: Sequence[Motion] | None = None
+) -> Fit:
+    """Return the fit with the best modes for these amplitudes and poses."""
+    fit = Fit(problem, [frame.balanced() for frame in frames], motions)
+    solve, gradient = mode_solver(problem.action, fit.mode_gram, ridge), fit.onto_modes(fit.pull(ridge))
+    if problem.action.decouples:
+        change = solve(gradient)
+    else:
+        change = conjugate_gradients(
+            lambda modes: fit.onto_modes(fit.overlap(fit.from_modes(modes), ridge)),
+            gradient,
+            solve,
+            MODE_ITERATIONS,
+        )
+    result = Fit(problem, with_modes(fit.frames, all_modes(fit.frames) + change), fit.motions)
+    result.mode_gram = fit.mode_gram
+    return result
+
+
+def stiffness(fit: Fit, series: Tensor, freedom: float, least: float = 0.0) -> Tensor:
+    """Return the weight of each column's roughness: the residual's variance over the column's own.
+
+    It vanishes with the residual, so an exact fit is never biased, and a rough path frees itself.
+    """
+    problem = fit.problem
+    noise = min(problem.noise, fit.loss / problem.data.numel())
+    structured = max(fit.loss - noise * problem.data.numel(), least)
+    variance = structured / (freedom * len(problem.data)) + noise
+    return variance / (problem.timeline.roughness(series) + problem.timeline.least_roughness)
+
+
+def refine(
+    fit: Fit, iterations: int, tolerance: float, freedom: float | None = STIFF, enough: float = EXACT
+) -> Fit:
+    """Improve a fit with orthonormal amplitudes until a step gains less than `tolerance` of its loss.
+
+    `freedom` says how freely paths may bend (see `STIFF`), or is None to leave them free.
+    """
+    problem, damping = fit.problem, 1e-3
+    for _ in range(iterations):
+        if fit.error < enough:
+            break
+        ridge, tangents = fit.ridge, Tangents(fit)
+        values, gram = tangents.values(), tangents.gram(ridge)
+        weights = stiffness(fit, values, freedom) * tangents.is_pose if freedom else 0 * values[0]
+        before = _objective(fit, ridge, weights[tangents.is_pose])
+        for _ in range(4):
+            solve = problem.timeline.solver(gram + damping * damping_scale(gram), weights)
+            step = _joint_step(tangents, solve, weights * problem.timeline.roughness_gradient(values), ridge)
+            frames = tangents.advance(step)
+            trial = best_modes(problem, frames, ridge, None if problem.moving else fit.motions)
+            gain = 1 - _objective(trial, ridge, weights[tangents.is_pose]) / before
+            if gain > -1e-9:
+                break
+            damping = max(10 * damping, 1e-4)
+        else:
+            break
+        fit, damping = trial, max(min(damping / 5, 10 * trial.error**2), 1e-13)
+        problem.report(fit.error)
+        if gain < tolerance:
+            break
+    return fit
+
+
+def ease(fit: Fit) -> list[Frame]:
+    """Return the frames with the amplitudes and poses that the data leave open filled in smoothly.
+
+    This decides amplitudes where equal structures coincide, and poses where a structure vanishes.
+    """
+    tangents, timeline = Tangents(fit), fit.problem.timeline
+    values, gram = tangents.values(), tangents.gram(0.0)
+    scales = torch.where(tangents.is_pose, 1, values.square().mean(0).sqrt() + 1e-100)
+    weights = stiffness(fit, values / scales, SUPPLE, 1e-16 * fit.problem.energy) / scales.square()
+    solve = timeline.solver(gram + 1e-14 * damping_scale(gram), weights)
+    return tangents.advance(
+        solve(tangents.adjoint(fit.pull(0.0)) - weights * timeline.roughness_gradient(values))
+    )
+
+
+def _objective(fit: Fit, ridge: float, weights: Tensor) -> float:
+    value = fit.loss + ridge * float(energy(all_modes(fit.frames)))
+    if weights.any():
+        paths = torch.cat([fit.problem.develop(frame.poses) for frame in fit.frames], dim=1)
+        value += len(paths) * float(weights @ fit.problem.timeline.roughness(paths))
+    return value
+
+
+def _joint_step(
+    tangents: Tangents, solve: Callable[[Tensor], Tensor], bending: Tensor, ridge: float
+) -> Tensor:
+    """Return the Gauss-Newton step of the snapshots' unknowns, with the modes free to follow.
+
+    As in bundle adjustment, those unknowns are eliminated, and the modes are found iteratively.
+    """
+    fit = tangents.fit
+
+    def reaction(step: Tensor) -> Tensor:
+        return fit.onto_modes(fit.overlap(tangents.apply(step), ridge))
+
+    def schur(modes: Tensor) -> Tensor:
+        pushed = fit.overlap(fit.from_modes(modes), ridge)
+        return fit.onto_modes(pushed) - reaction(solve(tangents.adjoint(pushed)))
+
+    pull = fit.pull(ridge)
+    gradient = tangents.adjoint(pull) - bending
+    alone = solve(gradient)
+    precondition = mode_solver(fit.problem.action, fit.mode_gram, ridge)
+    gained = float((alone * gradient).sum())
+    modes = conjugate_gradients(
+        schur,
+        fit.onto_modes(pull) - reaction(alone),
+        precondition,
+        40,
+        gained,
+        min(0.1, max(fit.error, 1e-3)),
+    )
+    return alone - solve(tangents.adjoint(fit.overlap(fit.from_modes(modes), ridge)))

@@ -1,0 +1,98 @@
+"""The global search for frames: growth, repairs, and restarts on differently whitened data."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from equirom.bases.fitting import moves
+from equirom.bases.fitting.growth import Plan, grow
+from equirom.bases.fitting.problem import Fit, Problem, all_modes, with_modes
+from equirom.bases.fitting.refine import best_modes, refine
+
+Move = Callable[[Fit], Iterator[Fit]]
+
+SOLVED = 1e-5  # Below this error no other local minimum is worth looking for.
+PROGRESS = 0.1  # A repair must lower the cost by this much.
+ROUGHNESS_PRICE = 0.02
+AGREEMENT = 0.1  # Two restarts whose costs are this close have most likely found the best fit.
+ROUNDS = 4
+FLOORS = (0.1, None, 1e-3, 1e-2, 1e-4, 0.03)  # The whitening of each restart.
+REPAIRS: Sequence[Move] = (
+    moves.relocated,
+    moves.reranked,
+    moves.straightened,
+    moves.marched,
+    moves.swapped,
+    moves.retracked,
+    moves.freed,
+)
+
+
+def solved(fit: Fit) -> bool:
+    """Return whether the residual is negligible, or is nothing but the data's white noise."""
+    problem, residual, noise = fit.problem, fit.residual, fit.problem.noise
+    if problem.gains is not None:
+        residual, noise = residual / problem.gains, noise / float(problem.gains.square().mean())
+    level = float(residual.abs().square().mean())
+    return fit.error < SOLVED or (level < 1.02 * noise and level < 1.15 * problem.action.noise(residual))
+
+
+def cost(fit: Fit) -> float:
+    """Return the measure by which fits compete: the log of the loss, plus a price on rough paths."""
+    roughness = float(fit.problem.roughness(fit.paths).log1p().sum()) if fit.problem.moving else 0.0
+    return math.log(fit.loss + 1e-300) + ROUGHNESS_PRICE * roughness
+
+
+def converge(fit: Fit) -> Fit:
+    """Refine a fit to its local minimum, as far as comparing it needs."""
+    return refine(fit, 30, 0.02, enough=SOLVED / 10)
+
+
+def transfer(fit: Fit, problem: Problem) -> Fit:
+    """Return the fit of another view of the same snapshots, with the same amplitudes and poses."""
+    blank = problem.data.new_zeros(len(all_modes(fit.frames)), problem.action.size)
+    return best_modes(problem, with_modes(fit.frames, blank), 1e-3 * fit.ridge)
+
+
+def repair(fit: Fit, repairs: Sequence[Move] = REPAIRS, rounds: int = ROUNDS) -> Fit:
+    """Try each repair in turn, until the fit is solved or none of them helps."""
+    fit, failures = converge(fit), 0
+    for move in itertools.islice(itertools.cycle(repairs), rounds * len(repairs)):
+        if failures == len(repairs) or solved(fit):
+            break
+        failures += 1
+        for trial in move(fit):
+            if cost(trial) < cost(fit) + 0.5 and cost(trial := converge(trial)) < cost(fit) - PROGRESS:
+                fit, failures = trial, 0
+                break
+    return fit
+
+
+def search(problem: Problem, ranks: Sequence[int]) -> Fit:
+    """Return the best fit found with frames of these ranks, in any order."""
+    found: list[Fit] = []
+    for attempt, floor in enumerate(FLOORS):
+        view = problem if floor is None else problem.whitened(floor)
+        fit = converge(grow(Fit(view, []), Plan(ranks), attempt=attempt))
+        if found and not solved(fit):
+            # A fit that is stuck in one view often comes loose in another.
+            best = min(found, key=cost)
+            carried = converge(transfer(best, view))
+            if cost(converge(transfer(carried, problem))) < cost(best) - PROGRESS:
+                fit = min(fit, carried, key=cost)
+        fit = repair(fit)
+        found.append(fit if view is problem else converge(transfer(fit, problem)))
+        costs = sorted(map(cost, found))
+        if solved(found[-1]):
+            return found[-1]
+        if len(costs) > 1 and costs[1] - costs[0] < AGREEMENT:
+            break
+    return min(found, key=cost)
+
+
+def follow(start: Fit, plan: Plan) -> Fit:
+    """Return the fit on the paths of `start`, which move afterwards only if its problem lets them."""
+    held = best_modes(replace(start.problem, moving=False), start.frames, start.ridge, start.motions)
+    fit = repair(grow(converge(held), plan), [moves.reranked])
+    return repair(Fit(start.problem, fit.frames), [moves.relocated]) if start.problem.moving else fit

@@ -1,0 +1,1 @@
+"""The action of groups on sampled fields."""

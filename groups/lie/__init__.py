@@ -1,0 +1,1 @@
+"""Lie groups, one to a file."""
