@@ -19,6 +19,7 @@ class Group(Storable, ABC):
     """A group that acts on points, and through them on fields: `L_g f(x) = f(g⁻¹x)`."""
 
     kind = "group"
+    space_dim: int | None = None  # The dimension of the points it acts on, where that is fixed.
 
     @abstractmethod
     def identity(self) -> Tensor:
