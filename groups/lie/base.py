@@ -6,10 +6,17 @@ import torch
 from torch import Tensor
 
 from equirom.groups.base import Group
+from equirom.groups.lie.calculus import mean_along
+
+PROBE = 0.125  # A step along an axis that stays well inside the domain on which log undoes exp.
 
 
 class LieGroup(Group):
-    """A group with velocities: vectors `(..., dim)` of its Lie algebra."""
+    """A group with velocities: vectors `(..., dim)` of its Lie algebra.
+
+    Only `exp` and `log` are needed beyond `Group`. A group of several connected components also
+    overrides `components` and `component`.
+    """
 
     @abstractmethod
     def exp(self, velocity: Tensor) -> Tensor:
@@ -17,7 +24,7 @@ class LieGroup(Group):
 
     @abstractmethod
     def log(self, g: Tensor) -> Tensor:
-        """Return the velocity that reaches `g` in unit time."""
+        """Return the least velocity that reaches `g` in unit time. Whole turns of a rotation are dropped."""
 
     @property
     def dim(self) -> int:
@@ -35,3 +42,39 @@ class LieGroup(Group):
     def develop(self, path: Tensor) -> Tensor:
         """Unroll a path `(time, ..., p)` into the Lie algebra: the running sum of its steps, from zero."""
         return self.log(self.between(torch.cat([path[:1], path[:-1]]), path)).cumsum(0)
+
+    @property
+    def components(self) -> Tensor:
+        """One element of each connected component, `(count, p)`, starting with the identity."""
+        return self.identity()[None]
+
+    def component(self, g: Tensor) -> Tensor:
+        """Return the row of `components` that each element is connected to, `(...)`."""
+        return g.new_zeros(g.shape[:-1], dtype=torch.long)
+
+    def distance(self, g: Tensor, h: Tensor) -> Tensor:
+        """Return `|log(g⁻¹h)|`, `(...)`, which is infinite between components."""
+        gap = self.between(g, h)
+        length: Tensor = torch.linalg.vector_norm(self.log(gap), dim=-1)
+        return length.masked_fill(self.component(gap) != 0, torch.inf)
+
+    def adjoint(self, g: Tensor) -> Tensor:
+        """Return the matrix `Ad_g`, `(..., dim, dim)`, for which `g exp(ξ) g⁻¹ = exp(Ad_g ξ)`."""
+        # That identity holds for finite steps, so this quotient has no truncation error.
+        g, probes = g[..., None, :], self.exp(PROBE * torch.eye(self.dim).to(g))
+        return self.log(self.compose(self.compose(g, probes), self.inverse(g))).mT / PROBE
+
+    def haar_density(self, velocity: Tensor) -> Tensor:
+        """Return the density of right Haar measure at `exp(ξ)`, per unit volume of velocities, `(...)`.
+
+        The default is `|det ∫₀¹ Ad_exp(sξ) ds|`, which is 1 at the identity. The built-in groups scale it
+        to give their compact factors mass 1.
+        """
+        volume: Tensor = torch.linalg.det(mean_along(lambda xi: self.adjoint(self.exp(xi)), velocity))
+        return volume.abs()
+
+    def check_size(self, value: Tensor, size: int, name: str) -> Tensor:
+        """Return points or velocities, after making sure that their last axis has `size` entries."""
+        if value.shape[-1:] != (size,):
+            raise ValueError(f"{name} must have shape (..., {size}) for {self}, got {tuple(value.shape)}")
+        return value

@@ -14,22 +14,25 @@ from equirom.groups.tensors import as_count
 
 
 class VectorGroup(LieGroup):
-    """A group whose elements are vectors under addition, so that `exp` and `log` change nothing."""
+    """A group whose elements are vectors under addition, so that `exp` changes nothing."""
 
     def compose(self, g: Tensor, h: Tensor) -> Tensor:
-        return g + h
+        return self.check(g, "g") + self.check(h, "h")
 
     def inverse(self, g: Tensor) -> Tensor:
-        return -g
+        return -self.check(g, "g")
 
     def exp(self, velocity: Tensor) -> Tensor:
-        return velocity
+        return self.check(velocity, "velocity")
 
     def log(self, g: Tensor) -> Tensor:
-        return g
+        return self.check(g, "g")
 
     def between(self, g: Tensor, h: Tensor) -> Tensor:
-        return h - g
+        return self.check(h, "h") - self.check(g, "g")
+
+    def haar_density(self, velocity: Tensor) -> Tensor:
+        return velocity.new_ones(velocity.shape[:-1])
 
 
 class Trivial(VectorGroup):
@@ -52,23 +55,23 @@ class Translation(VectorGroup):
     """
 
     def __init__(self, dim: int | None = None) -> None:
-        self._dim = None if dim is None else as_count(dim, "dim")
+        self.space_dim = None if dim is None else as_count(dim, "dim")
 
     def identity(self) -> Tensor:
-        return torch.zeros(self._dim or 1, dtype=torch.float64)
+        return torch.zeros(self.space_dim or 1, dtype=torch.float64)
 
     def act(self, g: Tensor, points: Tensor) -> Tensor:
         return self.check(points, "points") + self.check(g, "g")
 
     def for_grid(self, grid: Grid) -> Self:
-        if self._dim not in (None, grid.ndim):
+        if self.space_dim not in (None, grid.ndim):
             raise ValueError(f"{self} cannot act on a grid of {grid.ndim} axes; use dim={grid.ndim}")
         group = copy.copy(self)
-        group._dim = grid.ndim
+        group.space_dim = grid.ndim
         return group
 
     def action(self, grid: Grid, like: Tensor) -> FieldAction:
         return FourierAction(grid, range(self.for_grid(grid).dim), like)
 
     def config(self) -> dict[str, Any]:
-        return {"dim": self._dim}
+        return {"dim": self.space_dim}
