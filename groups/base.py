@@ -7,16 +7,16 @@ from torch import Tensor
 
 from equirom.groups.fields.action import FieldAction
 from equirom.groups.fields.interpolation import InterpolatedAction
+from equirom.groups.fields.plain import PlainFields
 from equirom.groups.grid import Grid
 from equirom.groups.storage import Storable
-from equirom.groups.tensors import as_tensor
 
 if TYPE_CHECKING:
     from equirom.groups.lie.base import LieGroup
 
 
 class Group(Storable, ABC):
-    """A group that acts on points, and through them on fields: `L_g f(x) = f(g⁻¹x)`."""
+    """A group that acts on points, and through them on fields: `L_g f(x) = ρ(g) f(g⁻¹x)`."""
 
     kind = "group"
     space_dim: int | None = None  # The dimension of the points it acts on, where that is fixed.
@@ -48,15 +48,30 @@ class Group(Storable, ABC):
         """
         return InterpolatedAction(self, grid, like)
 
-    def transform(self, g: Any, fields: Any, grid: Grid) -> Tensor:
-        """Return `L_g f` for fields `(..., *space)`, whose batch axes broadcast with those of `g`."""
-        group, fields = self.for_grid(grid), as_tensor(fields, "fields")
-        g = group.check(as_tensor(g, "g"), "g").to(fields.device)
-        if fields.shape[-grid.ndim :] != grid.shape:
-            raise ValueError(f"fields must end in the grid's shape {grid.shape}, got {tuple(fields.shape)}")
-        action = group.action(grid, fields.new_empty(1, *grid.shape))
-        moved = action.at(g).apply(action.analyse(fields.unsqueeze(-grid.ndim - 1)))
-        return action.synthesise(moved).squeeze(-grid.ndim - 1)
+    def transform(self, g: Any, fields: Any, grid: Grid, components: Any = 0) -> Tensor:
+        """Return `L_g f(x) = ρ(g) f(g⁻¹x)`, with `f` zero beyond open boundaries.
+
+        Parameters
+        ----------
+        g
+            Elements `(..., p)`.
+        fields
+            Samples `(..., *component axes, *space)`, whose batch axes broadcast with those of `g`.
+        grid
+            The grid of the samples, and of the result.
+        components
+            A tensor rank (a field of rank `r` has `r` component axes of length `grid.ndim`), "scalar",
+            "vector", a `Tensors` with a weight, or in 3-D e3nn `Irreps` (one component axis).
+        """
+        return PlainFields(self, fields, grid, components).moved(g, adjoint=False)
+
+    def transform_adjoint(self, g: Any, fields: Any, grid: Grid, components: Any = 0) -> Tensor:
+        """Return `L_g* f`: the exact adjoint of `transform`, for the plain sum over samples."""
+        return PlainFields(self, fields, grid, components).moved(g, adjoint=True)
+
+    def transform_generators(self, fields: Any, grid: Grid, components: Any = 0) -> Tensor:
+        """Return `d/ds L_exp(s e_i) f` at 0, `(..., dim, *component axes, *space)`. See `transform`."""
+        return PlainFields(self, fields, grid, components).generators()
 
     def check(self, g: Tensor, name: str) -> Tensor:
         """Return `g`, after making sure that its last axis has the size of an element."""

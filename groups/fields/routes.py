@@ -1,0 +1,119 @@
+"""The cheapest accurate way to resample by each element, chosen by what its map is."""
+
+import math
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from equirom.groups.fields.cells import ROUND_OFF, Cells
+from equirom.groups.fields.fourier import FourierAction
+from equirom.groups.fields.passes import Pass, Sample, Wrap
+from equirom.groups.fields.shears import orientations, shear_passes
+
+SINGLE_ROUND_OFF = 4 * torch.finfo(torch.float32).eps  # A full turn is known to about half of this.
+MAX_ELONGATION = 16  # A stretch's matrix may be this many times as large as a field.
+COPY, SHEARS, POINTWISE, CURVED = range(4)
+
+
+class Route(NamedTuple):
+    """The indices of some elements of a batch, and the passes that serve them."""
+
+    elements: Tensor
+    passes: list[Pass]
+
+
+class Router:
+    """Plans the resampling of fields typed like `like`, by a kernel of `taps` taps."""
+
+    def __init__(self, cells: Cells, like: Tensor, taps: int) -> None:
+        self.cells, self.taps, self._like = cells, taps, like.new_empty(1)
+
+    @cached_property
+    def _fourier(self) -> FourierAction:
+        return FourierAction(self.cells.grid, self.cells.periodic.nonzero()[:, 0].tolist(), self._like)
+
+    def plan(self, g: Tensor) -> list[Route]:
+        """Return routes that between them take `f` to `f(g⁻¹x)`, for elements `(element, p)`."""
+        cells, dtype, shape = self.cells, self._like.real.dtype, self.cells.grid.shape
+        tolerance = SINGLE_ROUND_OFF if torch.float32 in (g.dtype, dtype) else ROUND_OFF
+        # A shortcut that is right at this element need not be right in its derivative.
+        varies = (g.requires_grad and torch.is_grad_enabled()) or forward_ad.unpack_dual(
+            g
+        ).tangent is not None
+        inverse = cells.group.inverse(g.double())
+        matrix, offset, straight = cells.affine(inverse)
+        self._check(inverse, matrix.detach(), straight, tolerance)
+
+        wraps = cells.keeps_periods(inverse) if cells.periodic.any() else cells.periodic.expand_as(offset)
+        shifts = torch.zeros_like(offset)
+        if cells.periodic.any():
+            shifts = self._wrapped_shifts(g.double(), wraps) * straight[:, None]
+            whole = self._lands_on_grid(matrix, offset, tolerance)[:, None]
+            shifts = shifts + whole * (shifts.round() - shifts).detach()
+            offset = offset + (matrix @ shifts[..., None])[..., 0]
+
+        # Shears know nothing of wrapping, and so cannot slide the lines of a periodic axis past each other.
+        slides = (wraps & (matrix.abs().gt(tolerance).sum(2) > 1)).any(1)
+        if max(shape) ** 2 > MAX_ELONGATION * math.prod(shape):
+            slides |= (matrix - cells.eye).abs().amax((1, 2)).gt(tolerance) | varies
+        kinds = torch.where(slides, POINTWISE, SHEARS)
+        if not varies:
+            kinds[self._lands_on_grid(matrix, offset, tolerance)] = COPY
+        kinds[~straight] = CURVED
+        turns = orientations(matrix.detach()) * (kinds == SHEARS)[:, None]
+        shifted = shifts.abs().amax(1).gt(ROUND_OFF) | (varies and any(cells.grid.periodic))
+        keys, labels = torch.cat([kinds[:, None], shifted[:, None], turns], 1).unique(
+            dim=0, return_inverse=True
+        )
+
+        routes = []
+        # Like maps go side by side, so that they need work arrays of like size.
+        order = matrix.detach().abs().sum((1, 2)).argsort()
+        for label, (kind, wrapped, *_) in enumerate(keys.tolist()):
+            elements = order[labels[order] == label]
+            if kind == SHEARS:
+                negligible = -1 if varies else tolerance
+                passes = shear_passes(matrix[elements], offset[elements], shape, self.taps, negligible, dtype)
+            else:
+                passes = [self._sample(kind, *(x[elements] for x in (inverse, matrix, offset, wraps)))]
+            if wrapped:
+                passes.append(Wrap(self._fourier, (shifts[elements] * cells.steps)[:, cells.periodic]))
+            routes.append(Route(elements, passes))
+        return routes
+
+    def _check(self, inverse: Tensor, matrix: Tensor, straight: Tensor, tolerance: float) -> None:
+        cells = self.cells
+        if (straight & (torch.linalg.det(matrix) == 0)).any():
+            raise ValueError(f"g must be an element of {cells.group}, but collapses the grid")
+        moved = (cells.move(inverse, cells.probes) - cells.probes).abs().amax(
+            (0, 1)
+        ) > tolerance * cells.reach
+        cells.require_even(moved | (matrix - cells.eye).abs().amax((0, 1)).gt(tolerance))
+
+    def _lands_on_grid(self, matrix: Tensor, offset: Tensor, tolerance: float) -> Tensor:
+        """Return whether each map takes whole indices to whole indices."""
+        cells, error = self.cells, (matrix - matrix.round()).detach()
+        misfit = (error @ cells.centre + offset - offset.round()).abs() + error.abs() @ cells.centre
+        return misfit.amax(1) <= tolerance * (cells.reach + offset.abs().amax(1))
+
+    def _wrapped_shifts(self, g: Tensor, keeps_periods: Tensor) -> Tensor:
+        """Return the part of each motion that wraps around, in cells.
+
+        On a grid about the origin it is the translation. Elsewhere it is as much of the translation as
+        also moves the grid's centre, so that a turn about either point does not count as a shift.
+        """
+        anchors = torch.stack([self.cells.origin, self.cells.centre])
+        translation, drift = (self.cells.move(g, anchors) - anchors).unbind(1)
+        shared = drift.clamp(translation.clamp_max(0), translation.clamp_min(0))
+        return torch.where(keeps_periods, drift, shared) * self.cells.periodic
+
+    def _sample(self, kind: int, inverse: Tensor, matrix: Tensor, offset: Tensor, wraps: Tensor) -> Sample:
+        def locate(rows: slice, indices: Tensor) -> Tensor:
+            if kind == CURVED:
+                return self.cells.move(inverse[rows], indices)
+            return indices @ matrix[rows].mT + offset[rows, None]
+
+        return Sample(self.cells, locate, wraps, 1 if kind == COPY else self.taps)
