@@ -1,12 +1,21 @@
-"""The hooks that a plugin may implement. Each returns `{name: factory}`."""
+"""The hooks that a plugin may implement. All but the last return `{name: factory}`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import pluggy
 
 from equirom.bases.base import SteerableBasis
 from equirom.groups.base import Group
 from equirom.roms.base import ReducedModel
+
+HOOKS = {
+    "group": "equirom_groups",
+    "kernel": "equirom_kernels",
+    "basis": "equirom_bases",
+    "model": "equirom_models",
+}
+EXAMPLES_HOOK = "equirom_examples"
 
 hookspec = pluggy.HookspecMarker("equirom")
 hookimpl = pluggy.HookimplMarker("equirom")
@@ -19,6 +28,12 @@ def equirom_groups() -> Mapping[str, Callable[..., Group]]:
 
 
 @hookspec
+def equirom_kernels() -> Mapping[str, Callable[..., Any]]:
+    """Name lifting kernels. A factory takes keyword options."""
+    raise NotImplementedError
+
+
+@hookspec
 def equirom_bases() -> Mapping[str, Callable[..., SteerableBasis]]:
     """Name bases. A factory takes a group, and keyword options."""
     raise NotImplementedError
@@ -27,4 +42,10 @@ def equirom_bases() -> Mapping[str, Callable[..., SteerableBasis]]:
 @hookspec
 def equirom_models() -> Mapping[str, Callable[..., ReducedModel]]:
     """Name reduced models. A factory takes a basis, and keyword options."""
+    raise NotImplementedError
+
+
+@hookspec
+def equirom_examples() -> Mapping[str, Sequence[Mapping[str, Any]]]:
+    """Give, for each name whose factory needs options, the sets of options to check it with."""
     raise NotImplementedError

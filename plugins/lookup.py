@@ -1,92 +1,70 @@
-"""Turning names, and the names in a model file, into objects."""
+"""Turning names into objects."""
 
-import inspect
-import os
 from typing import Any, get_args
 
 from equirom.bases.base import SteerableBasis
-from equirom.bases.state import State
 from equirom.groups.base import Group
-from equirom.groups.grid import Grid
-from equirom.groups.storage import Storable
-from equirom.plugins.registry import Provider, registry
-from equirom.roms.archive import class_path, read_archive
+from equirom.plugins.plugin import Provider, signature
+from equirom.plugins.registry import find
 from equirom.roms.base import ReducedModel
 
 INTERFACES = {"group": Group, "basis": SteerableBasis, "model": ReducedModel}
 
 
 def group(name: str, /, **options: Any) -> Group:
-    """Return the group with this name, such as `group("translation", dim=2)`."""
-    built: Group = _build("group", registry().find("group", name), **options)
+    """Return the group with this name, such as `group("translation", dim=2)`.
+
+    An option that the factory annotates as a group, or as a list of groups, may be given by name.
+    """
+    built: Group = build(find("group", name), **options)
     return built
 
 
 def basis(name: str, /, *args: Any, **options: Any) -> SteerableBasis:
     """Return an unfitted basis, such as `basis("steerable_pod", G, ranks=[1, 1])`. `G` may be a name."""
-    if args and isinstance(args[0], str):
-        args = (group(args[0]), *args[1:])
-    if isinstance(options.get("group"), str):
-        options["group"] = group(options["group"])
-    built: SteerableBasis = _build("basis", registry().find("basis", name), *args, **options)
+    if args:
+        args = (_groups(args[0]), *args[1:])
+    if "group" in options:
+        options["group"] = _groups(options["group"])
+    built: SteerableBasis = build(find("basis", name), *args, **options)
     return built
 
 
 def model(name: str, /, *args: Any, **options: Any) -> ReducedModel:
     """Return an unfitted reduced model, such as `model("opinf", basis)`."""
-    built: ReducedModel = _build("model", registry().find("model", name), *args, **options)
+    built: ReducedModel = build(find("model", name), *args, **options)
     return built
 
 
-def load(path: str | os.PathLike[str], **options: Any) -> ReducedModel:
-    """Open a saved model. `options` go to the model's constructor, for what a file cannot hold."""
-
-    def build(label: dict[str, Any], config: dict[str, Any]) -> Storable:
-        if (kind := label["kind"]) == "grid":
-            return Grid(*config.pop("axes"), **config)
-        if kind == "state":
-            return State(**config)
-        built: Storable = _build(
-            kind, _provider(label, path), **config | (options if kind == "model" else {})
-        )
-        return built
-
-    loaded = read_archive(path, build)
-    if not isinstance(loaded, ReducedModel):
-        raise ValueError(f"{path} holds a {type(loaded).__name__}, not a model; give a file that fit saved")
-    return loaded
-
-
-def _build(kind: str, provider: Provider, /, *args: Any, **options: Any) -> Any:
-    signature = inspect.signature(provider.factory)
+def build(provider: Provider, /, *args: Any, **options: Any) -> Any:
+    """Call a provider's factory, and stamp the result with its origin."""
+    kind, (name, distribution), expected = provider.kind, provider.origin, signature(provider.factory)
     try:
-        signature.bind(*args, **options)
+        expected.bind(*args, **options)
     except TypeError as error:
-        known = ", ".join(signature.parameters) or "no options"
-        raise TypeError(f"the {kind} {provider.origin.name!r} takes {known}: {error}") from None
+        known = ", ".join(expected.parameters) or "no options"
+        raise TypeError(f"the {kind} {name!r} takes {known}: {error}") from None
+    for key in options.keys() & expected.parameters.keys():
+        classes = classes_in(expected.parameters[key].annotation)
+        if str not in classes and any(Group in cls.__mro__ for cls in classes):
+            options[key] = _groups(options[key])
     built = provider.factory(*args, **options)
     if not isinstance(built, INTERFACES[kind]):
         raise TypeError(
-            f"{provider.origin.distribution} returned {built!r} for the {kind} {provider.origin.name!r}"
+            f"{distribution} returned {built!r} for the {kind} {name!r}, not a {INTERFACES[kind].__name__}"
         )
     built.origin = provider.origin
     return built
 
 
-def _provider(label: dict[str, Any], path: str | os.PathLike[str]) -> Provider:
-    """Return the provider of a saved object: by its name, or by its class if it was built directly."""
-    for provider in registry().providers[label["kind"]]:
-        if "name" in label:
-            if provider.origin == (label["name"], label["distribution"]):
-                return provider
-            continue
-        made = provider.factory
-        made = made if isinstance(made, type) else inspect.signature(made, eval_str=True).return_annotation
-        if any(
-            isinstance(cls, type) and class_path(cls) == label["class"] for cls in get_args(made) or [made]
-        ):
-            return provider
-    needed = f"the plugin {label['distribution']!r}" if "name" in label else "the plugin that provides it"
-    raise ValueError(
-        f"{path} needs the {label['kind']} {label.get('name', label['class'])!r}; install {needed}"
-    )
+def classes_in(annotation: Any) -> list[type]:
+    """Return the classes that an annotation mentions, through unions and containers."""
+    if isinstance(annotation, type):
+        return [annotation]
+    return [cls for part in get_args(annotation) for cls in classes_in(part)]
+
+
+def _groups(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_groups(item) for item in value]
+    return group(value) if isinstance(value, str) else value
