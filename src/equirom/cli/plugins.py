@@ -1,1 +1,94 @@
 """Commands for plugins."""
+
+import json
+import textwrap
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from equirom.cli.application import app, plain_errors
+
+WIDTH = 100
+
+
+@app.command("plugins")
+def list_plugins() -> None:
+    """List the plugins, what each provides, and what has failed."""
+    from equirom.plugins.hooks import HOOKS
+    from equirom.plugins.registry import installed, providers
+
+    known = providers()
+    for plugin in installed():
+        status = "disabled" if not plugin.enabled else "FAILED" if plugin.failures else "ok"
+        _say(f"{plugin.distribution} {plugin.version} ({plugin.entry}): {status}")
+        for kind in HOOKS:
+            if names := ", ".join(p.origin.name for p in plugin.providers if p.kind == kind):
+                for line in textwrap.wrap(f"  {kind}: {names}", WIDTH, subsequent_indent="    "):
+                    _say(line)
+        for failure in plugin.failures:
+            _say(f"  failure: {failure}")
+        for own in plugin.providers:
+            for other in known:
+                if other != own and (other.kind, other.origin.name) == (own.kind, own.origin.name):
+                    _say(f"  clash: {other.full_name} is also a {own.kind}; ask for {own.full_name}")
+
+
+@app.command()
+def check(
+    targets: Annotated[
+        list[str] | None,
+        typer.Argument(help="Distributions, or names of groups, bases and models. By default, all."),
+    ] = None,
+    option: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="An option for the factory. VALUE is JSON, or else text."),
+    ] = None,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show every measured error.")] = False,
+) -> None:
+    """Run the conformance suite. The exit status is 1 if a check fails, or if none could run."""
+    from equirom.plugins.conformance import subjects
+
+    with plain_errors():
+        chosen = subjects(*targets or [], options=dict(map(_option, option or [])))
+    reports = []
+    for subject in chosen:
+        reports.append(report := subject.check())
+        _say(report.summary)
+        for result in report.results:
+            if verbose or targets or result.status != "passed":
+                _say(f"  {result}")
+    passed, failed = sum(r.passed for r in reports), sum(bool(r.having("failed")) for r in reports)
+    _say(f"{passed} passed, {failed} failed, {len(reports) - passed - failed} not checked")
+    raise typer.Exit(1 if failed or not passed else 0)
+
+
+@app.command()
+def new_plugin(
+    name: Annotated[str, typer.Argument(help="The package's name, such as equirom-squeeze.")],
+    into: Annotated[Path, typer.Option(help="The folder in which to make the package's folder.")] = Path(),
+) -> None:
+    """Write an installable plugin, with a working group and tests that check it."""
+    from equirom.plugins.scaffold import write_plugin
+
+    with plain_errors():
+        folder = write_plugin(name, into)
+    _say(f"Wrote {folder}. In that folder, run:")
+    _say("  python -m pip install --editable .")
+    _say("  python -m pytest")
+
+
+def _option(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals or not key.isidentifier():
+        raise ValueError(f"--option must be KEY=VALUE, such as order=8, got {text!r}")
+    try:
+        return key, json.loads(value)
+    except json.JSONDecodeError:
+        return key, value
+
+
+def _say(line: str) -> None:
+    from equirom.plugins.plugin import printable
+
+    typer.echo(printable(line))

@@ -1,0 +1,105 @@
+"""Choosing what to check among the things that plugins provide."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from equirom.plugins import lookup
+from equirom.plugins.conformance.basis import check_basis
+from equirom.plugins.conformance.group import check_group
+from equirom.plugins.conformance.model import check_model
+from equirom.plugins.conformance.report import Report, Result
+from equirom.plugins.plugin import BUILTIN, Plugin, Provider, describe, signature
+from equirom.plugins.registry import installed, providers, troubles
+
+# What an outside plugin says in its `equirom_examples` hook.
+BUILTIN_EXAMPLES: dict[str, list[dict[str, Any]]] = {
+    "translation": [{}, {"dim": 2}],
+    "cylinder": [{}, {"steps": 8, "period": 8.0}],
+    "product": [{"factors": ["equirom:so2", "equirom:affine"]}],
+    "semidirect": [{"linear": "equirom:o2"}],
+}
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One thing to check: a provider with a set of options, or else a plugin that failed."""
+
+    plugin: Plugin
+    provider: Provider | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        if self.provider is None:
+            return f"plugin {self.plugin.label}"
+        shown = (
+            f"{key}={getattr(value, '__name__', None) or repr(value)}" for key, value in self.options.items()
+        )
+        return f"{self.provider.kind} {self.provider.full_name}({', '.join(shown)})".removesuffix("()")
+
+    def check(self) -> Report:
+        """Build it, and run the checks of its interface."""
+        try:
+            results = self._results()
+        except (Exception, SystemExit) as error:
+            results = [Result("build", "", "failed", note=describe(error))]
+        return Report(str(self), results)
+
+    def _results(self) -> list[Result]:
+        if (provider := self.provider) is None:
+            return [Result("load", "", "failed", note=trouble) for trouble in troubles([self.plugin])]
+        if provider.kind not in lookup.INTERFACES:
+            return [Result("build", "", "skipped", note=f"there are no checks for a {provider.kind}")]
+        # A basis is tried on shifts of a line, and a model on the built-in basis for them.
+        parts: list[Any] = [] if provider.kind == "group" else [lookup.group(f"{BUILTIN}:translation")]
+        if provider.kind == "model":
+            parts = [lookup.basis(f"{BUILTIN}:steerable_pod", *parts, ranks=[1], progress=False)]
+        expected = signature(provider.factory)
+        if (first := next(iter(expected.parameters), None)) in self.options and first == "group":
+            parts = []
+        try:
+            expected.bind(*parts, **self.options)
+        except TypeError as error:
+            if self.options or "missing" not in str(error):
+                raise
+            fix = "give options in the equirom_examples hook, or with --option"
+            return [Result("build", "", "skipped", note=f"{error}; {fix}")]
+        built = lookup.build(provider, *parts, **self.options)
+        if provider.kind == "model":
+            unsaved = {key: value for key, value in self.options.items() if callable(value)}
+            return check_model(built, None, **unsaved).results
+        return (check_group(built) if provider.kind == "group" else check_basis(built)).results
+
+
+def subjects(*targets: str, options: Mapping[str, Any] | None = None) -> list[Subject]:
+    """Return what there is to check. A plugin that failed to load is a subject that fails.
+
+    Parameters
+    ----------
+    *targets
+        Distributions, or names of groups, bases and models. By default, everything that is enabled.
+    options
+        Replaces the plugins' own examples.
+    """
+    plugins, unseen = installed(), providers()
+    for target in targets:
+        if not any(p.answers_to(target) for p in plugins) and not any(p.answers_to(target) for p in unseen):
+            names = dict.fromkeys(
+                [*(p.distribution for p in plugins), *sorted(p.origin.name for p in unseen)]
+            )
+            known = f"nothing is called {target!r}; install it, or choose from {', '.join(names)}"
+            raise ValueError("; ".join([known, *troubles(plugins)]))
+    found = []
+    for plugin in plugins:
+        whole = any(map(plugin.answers_to, targets)) if targets else plugin.enabled
+        if whole and troubles([plugin]):
+            found.append(Subject(plugin))
+        examples = plugin.examples | (BUILTIN_EXAMPLES if plugin.distribution == BUILTIN else {})
+        for provider in plugin.providers:
+            if provider in unseen and (whole or any(map(provider.answers_to, targets))):
+                unseen.remove(provider)
+                sets = [options] if options else examples.get(provider.origin.name) or [{}]
+                found += [Subject(plugin, provider, each) for each in sets]
+    if not found:
+        raise ValueError(f"there is nothing to check: {', '.join(targets) or 'no plugin'} provides no names")
+    return found
