@@ -1,7 +1,6 @@
 """What the bases that are sums of modes share: their options, their checks and their sign convention."""
 
 from collections.abc import Sequence
-from numbers import Real
 from typing import Any, Self
 
 import torch
@@ -37,10 +36,11 @@ class ModalBasis(SteerableBasis):
             ]
         if listed == []:
             raise ValueError("ranks must hold one rank per frame, got none; leave it out to have them chosen")
-        if not isinstance(tolerance, Real) or not 0 <= tolerance < 1:
+        if not isinstance(tolerance, float | int) or not 0 <= tolerance < 1:
             raise ValueError(f"tolerance must be a relative error from 0 to below 1, got {tolerance!r}")
         self._wanted: list[int] | None = listed
-        self.tolerance, self.max_size = float(tolerance), as_count(max_size, "max_size")
+        self.tolerance: float = float(tolerance)
+        self.max_size: int = as_count(max_size, "max_size")
         self.modes: list[Tensor] = []
         self.grid: Grid | None = None
 

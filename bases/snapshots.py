@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -71,7 +72,7 @@ class Snapshots:
 
     def __getitem__(self, index: Any) -> "Snapshots":
         """Return some of the snapshots. An integer keeps the time axis."""
-        rows = [index] if isinstance(index, int) else index
+        rows = [int(index)] if isinstance(index, Integral) else index
         return Snapshots(self.fields[rows], self.grid, self.times[rows], notes=self.notes)
 
     def __repr__(self) -> str:

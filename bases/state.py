@@ -1,6 +1,7 @@
 """The latent description of snapshots: amplitudes and poses."""
 
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -75,7 +76,7 @@ class State(Storable):
 
     def __getitem__(self, index: Any) -> "State":
         """Return the state at some of the times. An integer keeps the time axis."""
-        rows = [index] if isinstance(index, int) else index
+        rows = [int(index)] if isinstance(index, Integral) else index
         return State(self.amplitudes[rows], [path[rows] for path in self.frame_poses], self.times[rows])
 
     def __repr__(self) -> str:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from equirom.bases.fitting.encoding import locate
 from equirom.bases.fitting.growth import Plan, latent_size
-from equirom.bases.fitting.pipeline import STAGES, fit_frames, narrowed, search_limit
+from equirom.bases.fitting.pipeline import STAGES, fit_frames, narrowed, search_sketch
 from equirom.bases.fitting.placement import settle
 from equirom.bases.fitting.problem import Frame, Problem, all_modes, pieces, with_modes
 from equirom.bases.fitting.timeline import Timeline
@@ -115,9 +115,7 @@ class SteerablePOD(ModalBasis):
         modes = problem.action.analyse(modes.view(len(modes), -1, *grid.shape))
         amplitudes = self.reference.amplitudes.to(modes)
         amplitudes = amplitudes / amplitudes.abs().max().clamp_min(1e-300)
-        sketch = problem.action.sketch(
-            modes * energy(amplitudes, 0).sqrt()[:, None], 1e-4, search_limit(problem)
-        )
+        sketch = search_sketch(problem, modes * energy(amplitudes, 0).sqrt()[:, None], 1e-4)
         parts = (
             self.reference.frame_poses,
             amplitudes.split(self.ranks, 1),

@@ -37,14 +37,20 @@ class Storable:
         vars(self).update(exported)
 
 
+def writable(path: str | os.PathLike[str]) -> Path:
+    """Return the file that writing to `path` would replace, after making sure that it can."""
+    target = Path(path).expanduser().resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"cannot write {path}: the folder {target.parent} does not exist; create it")
+    if target.exists() and not target.is_file():
+        raise ValueError(f"cannot write {path}: it is a folder or a device; give a file name")
+    return target
+
+
 @contextmanager
 def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a scratch path that replaces `path` once the block succeeds, and vanishes otherwise."""
-    target = Path(path).resolve()
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"cannot write {path}: the folder {target.parent} does not exist")
-    if target.exists() and not target.is_file():
-        raise ValueError(f"cannot write {path}: it is a folder or a device; give a file name")
+    target = writable(path)
     scratch = target.with_name(f".equirom-{secrets.token_hex(6)}{Path(path).suffix}")
     try:
         yield scratch

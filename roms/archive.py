@@ -55,10 +55,10 @@ def write_archive(root: Storable, path: str | os.PathLike[str]) -> None:
 
 def read_archive(path: str | os.PathLike[str], build: Builder) -> Any:
     """Return the object in a model file. `build(label, config)` makes each object from its label."""
-    if not Path(path).is_file():
+    if not (source := Path(path).expanduser()).is_file():
         raise FileNotFoundError(f"there is no model file {path}")
     try:
-        with safetensors.safe_open(path, framework="pt") as file:
+        with safetensors.safe_open(source, framework="pt") as file:
             metadata = file.metadata() or {}
             tensors = {key: file.get_tensor(key).clone() for key in file.offset_keys()}
     except safetensors.SafetensorError as error:

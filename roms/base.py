@@ -27,8 +27,6 @@ class ReducedModel(Storable, ABC):
         After `fit`, the model's own copy of the fitted basis.
     states
         The state of each training trajectory.
-    grid
-        The grid of the training data.
     """
 
     kind = "model"
@@ -38,7 +36,7 @@ class ReducedModel(Storable, ABC):
             raise TypeError(f"basis must be a SteerableBasis, such as basis('steerable_pod'), got {basis!r}")
         self.basis = basis
         self.states: list[State] = []
-        self.grid: Grid | None = None
+        self._grid: Grid | None = None
 
     @abstractmethod
     def fit_dynamics(self, states: Sequence[State]) -> None:
@@ -56,14 +54,21 @@ class ReducedModel(Storable, ABC):
         grid = trajectories(data)[0].grid
         states = self.basis.fit_encode(data)
         # Refitting the basis for another model must not change this one.
-        self.basis, self.states, self.grid = copy.deepcopy(self.basis), states, grid
+        self.basis, self.states, self._grid = copy.deepcopy(self.basis), states, grid
         self.fit_dynamics(states)
         return self
 
     @property
+    def fitted_grid(self) -> Grid:
+        """The grid of the training data."""
+        if self._grid is None:
+            raise ValueError("the model is not fitted; call fit(data) first")
+        return self._grid
+
+    @property
     def state(self) -> State:
         """The state of the training data, or of its first trajectory."""
-        self._fitted_grid()
+        _ = self.fitted_grid
         return self.states[0]
 
     def encode(self, data: Snapshots) -> State:
@@ -102,22 +107,20 @@ class ReducedModel(Storable, ABC):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, atomically. `equirom.load` opens it."""
-        self._fitted_grid()
         write_archive(self, path)
 
     def config(self) -> dict[str, Any]:
         return {"basis": self.basis}
 
     def export(self) -> dict[str, Any]:
-        return {"states": self.states, "grid": self.grid}
+        return {"states": self.states, "grid": self.fitted_grid}
 
-    def _fitted_grid(self) -> Grid:
-        if self.grid is None:
-            raise ValueError("the model is not fitted; call fit(data) first")
-        return self.grid
+    def restore(self, exported: dict[str, Any]) -> None:
+        self._grid = exported.pop("grid")
+        super().restore(exported)
 
     def _starting_state(self, initial: Any, earliest: Tensor) -> State:
-        grid = self._fitted_grid()
+        grid = self.fitted_grid
         if initial is None:
             return self.state
         if isinstance(initial, Snapshots):

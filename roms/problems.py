@@ -30,8 +30,8 @@ def transport(name: str) -> Example:
 
     def pulses(wave: np.ufunc, count: int, start: float, shift: Array) -> Array:
         r = np.arange(1, count + 1)[:, None, None]
-        return np.sum(
-            wave(4 * np.pi * r * t) * np.exp(-(((x - start - 0.1 * r - shift) / 0.0125) ** 2)), axis=0
+        return np.asarray(
+            np.sum(wave(4 * np.pi * r * t) * np.exp(-(((x - start - 0.1 * r - shift) / 0.0125) ** 2)), axis=0)
         )
 
     if name == "crossing":
@@ -52,6 +52,37 @@ def transport(name: str) -> Example:
     else:
         raise ValueError(f"name must be one of {', '.join(TRANSPORT)}, got {name!r}")
     return Example(Snapshots(u, Grid(x, periodic=True), times), ranks, np.stack(shifts, axis=1))
+
+
+def two_pulses() -> Snapshots:
+    """Return a steady pulse and a breathing one, which cross at fractional speeds and wrap around."""
+    x, times = np.arange(256) * 10 / 256, np.arange(240) / 10
+    t = times[:, None]
+    steady, breathing = ((x - start - speed * t + 5) % 10 - 5 for start, speed in ((2, 0.83), (7, -0.47)))
+    bell = np.exp(-((breathing / 0.4) ** 2))
+    u = np.cosh(steady / 0.2) ** -2 + bell * (
+        0.7 * np.cos(1.3 * t) + 0.5 * np.sin(1.3 * t) * np.cos(9 * breathing)
+    )
+    return Snapshots(u, Grid(x, periodic=True), times)
+
+
+def curved_crossing(size: int = 256, count: int = 200) -> Example:
+    """Return two lopsided blobs on a square torus, on curved paths that cross at fractional speeds."""
+    x, times = np.arange(size) / size, np.linspace(0, 1, count)
+    swing = np.sin(2 * np.pi * times)
+    first = np.stack([0.83 * times, 0.41 * times + 0.13 * swing], axis=1)
+    second = np.stack([-0.57 * times + 0.09 * swing, 0.2 * times + 0.5 * times**2], axis=1)
+    u = np.zeros((count, size, size))
+    for path, start, (w0, w1), sign in (
+        (first, (0.1, 0.3), (0.03, 0.05), 1),
+        (second, (0.8, 0.28), (0.045, 0.03), -0.8),
+    ):
+        y0, y1 = ((x - start[i] - path[:, i, None] + 0.5) % 1 - 0.5 for i in range(2))
+        along, across = np.exp(-((y0 / w0) ** 2)) * (1 + 0.5 * y0 / w0), np.exp(-((y1 / w1) ** 2))
+        u += (sign * (1 + 0.3 * np.cos(5 * sign * times[:, None] + sign)) * along)[:, :, None] * across[
+            :, None
+        ]
+    return Example(Snapshots(u, Grid(x, x, periodic=True), times), [1, 1], np.stack([first, second], axis=1))
 
 
 def random_transport(

@@ -15,8 +15,8 @@ from equirom.groups.tensors import chunks, energy
 
 LOOKAHEAD = 3  # A candidate path is judged by this many of its modes.
 STRONG = 0.15  # A new frame starts with every mode that holds this share of the residual.
-FRAME_MARGIN = 1.3  # A new frame must gain this much more than a new mode, where ranks are given,
-FREE_FRAME_MARGIN = 2.5  # and this much more where they are not: its poses count toward the size.
+FRAME_MARGIN = 1.3  # A new frame must gain this much more than a new mode, which is cheaper.
+LARGE = 12  # A fit with more modes approximates rather than explains: new poses gain it little.
 NEGLIGIBLE = 1e-10  # A residual this small has nothing to track.
 
 Linker = Callable[[Problem, Tensor, Sequence[Tensor]], Tensor]
@@ -97,28 +97,28 @@ def polish(fit: Fit, frames: Sequence[Frame], iterations: int = 3) -> Fit:
 def grow(fit: Fit, plan: Plan, link: Linker = track, attempt: int = 0) -> Fit:
     """Add whichever mode or frame gains most, until the plan is met."""
     problem, pool = fit.problem, None
-    margin = FREE_FRAME_MARGIN if plan.ranks is None else FRAME_MARGIN
     while plan.ranks is not None or not fit.frames or fit.error > plan.tolerance:
         ranks = fit.ranks
         roomy = [k for k, r in enumerate(ranks) if plan.admits([*ranks[:k], r + 1, *ranks[k + 1 :]], problem)]
         depth = sum(plan.new_frames and plan.admits([*ranks, r + 1], problem) for r in range(LOOKAHEAD))
+        depth *= plan.ranks is not None or sum(ranks) <= 2 * LARGE
         if not (roomy or depth):
             break
         mode_gain, k, new = 0.0, 0, None
         if roomy:
             gains = gains_along(problem, fit.paths[:, roomy], fit.residual, 1)
             mode_gain, k = float(gains.max()), roomy[int(gains.argmax())]
-        if depth and (not roomy or margin * mode_gain < 0.7 * fit.loss):
+        if depth and (not roomy or FRAME_MARGIN * mode_gain < 0.7 * fit.loss):
             if fit.error < NEGLIGIBLE:
                 pool = problem.standing()[:, None]
             elif pool is None:
                 pool = candidate_paths(problem, fit.residual, link, attempt)
             new = _new_frame(fit, pool, depth)
-        frame_gain = 0.0 if new is None else float(energy(new.modes[0])) / margin
+        frame_gain = 0.0 if new is None else float(energy(new.modes[0])) / FRAME_MARGIN
         if plan.ranks is None and ranks and max(mode_gain, frame_gain) <= noise_ceiling(fit):
             break
         if new is None or (roomy and mode_gain >= frame_gain):
-            fit = polish(fit, widened(fit, k).frames, 2)
+            fit = polish(fit, widened(fit, k).frames, 2 if sum(ranks) < LARGE else int(sum(ranks) % 4 == 0))
         else:
             fit, pool = polish(fit, [*fit.frames, new], 2), None
     return fit

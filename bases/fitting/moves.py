@@ -144,7 +144,7 @@ def _trimmed(fit: Fit, ranks: Sequence[int]) -> list[Frame]:
     if fit.problem.moving:
         # A frame cannot take a rank above the one that it has.
         losses = [[float(energy(f.modes[r:])) if r <= f.rank else torch.inf for r in ranks] for f in frames]
-        ranks = [ranks[j] for j in linear_sum_assignment(losses)[1]]
+        ranks = [ranks[int(j)] for j in linear_sum_assignment(losses)[1]]
     return [frame.terms(slice(rank)) for frame, rank in zip(frames, ranks, strict=True)]
 
 

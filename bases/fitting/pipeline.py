@@ -7,13 +7,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from equirom.bases.fitting.background import localised
 from equirom.bases.fitting.encoding import locate
-from equirom.bases.fitting.growth import Plan, frame_along, grow, latent_size
+from equirom.bases.fitting.growth import LARGE, Plan, frame_along, grow, latent_size
 from equirom.bases.fitting.moves import relocated, reranked
 from equirom.bases.fitting.placement import filled
 from equirom.bases.fitting.problem import (
     EXACT,
-    MIN_RIDGE,
     Fit,
     Frame,
     Problem,
@@ -33,16 +33,21 @@ from equirom.groups.low_rank import leading_svd, tail_energies
 from equirom.groups.tensors import energy
 
 SEARCH_TOLERANCE = 3e-4  # The share of the data's norm that the search may ignore.
+SEARCH_SIZE = 256  # Coefficients per snapshot along one axis. More are spent only to reach:
+ROUGH_TOLERANCE = 0.03
 FINE_TOLERANCE = 1e-6
 FINE_ENTRIES = 1 << 20  # The most coefficients, over all snapshots, that are refined jointly.
-SEARCH_SNAPSHOTS = 200  # A finely sampled record is thinned to about this length for the search.
+SEARCH_SNAPSHOTS = 160  # A finely sampled record is thinned to about this length for the search.
 FINAL_CAUTION = 0.02
 STAGES = 2
 
 
-def search_limit(problem: Problem) -> int:
-    """Return how many coefficients per snapshot suffice to place structures."""
-    return int(min(512 * 5 ** (len(problem.widths) - 1), 8192))
+def search_sketch(problem: Problem, fields: Tensor, tolerance: float) -> Sketch:
+    """Return a sketch in which to place structures: accurate if that is cheap, and otherwise rough."""
+    limit = min(SEARCH_SIZE * 8 ** (len(problem.widths) - 1), 16 * SEARCH_SIZE)
+    small = problem.action.sketch(fields, tolerance, limit)
+    rough = problem.action.sketch(fields, ROUGH_TOLERANCE, 4 * limit)
+    return max(small, rough, key=lambda sketch: sketch.action.size)
 
 
 def narrowed(problem: Problem, sketch: Sketch) -> Problem:
@@ -62,19 +67,19 @@ def fit_frames(
     """Fit trajectories of these `lengths`, along `paths` `(time, frame, p)` if they are given."""
     progress.stage("finding frames")
     tolerance = min(SEARCH_TOLERANCE, plan.tolerance / 3) if plan.ranks is None else SEARCH_TOLERANCE
-    sketch = problem.action.sketch(problem.data, tolerance, search_limit(problem))
+    sketch = search_sketch(problem, problem.data, tolerance)
     coarse = narrowed(problem, sketch)
     fit = _discover(coarse, lengths, plan) if paths is None else _along(coarse, paths, plan)
 
     progress.stage("refining")
     frames = with_modes(fit.frames, sketch.extend(all_modes(fit.frames)))
-    limit = max(search_limit(problem), FINE_ENTRIES // len(problem.data))
+    limit = max(coarse.action.size, FINE_ENTRIES // len(problem.data))
     sketch = problem.action.sketch(problem.data, FINE_TOLERANCE, limit)
     fine = replace(narrowed(problem, sketch), caution=FINAL_CAUTION)
     fit = best_modes(fine, with_modes(frames, sketch.restrict(all_modes(frames))), FINAL_CAUTION * fit.ridge)
     if plan.ranks is None:
         fit = grow(fit, replace(plan, new_frames=False))
-    fit = refine(fit, 30, 2e-3, SUPPLE, enough=10 * EXACT)
+    fit = refine(fit, 30, 2e-3 if sum(fit.ranks) <= LARGE else 0.05, SUPPLE, enough=10 * EXACT)
     frames = ease(fit)
     if fine.moving:
         if paths is None:
@@ -100,8 +105,10 @@ def _discover(problem: Problem, lengths: Sequence[int], plan: Plan) -> Fit:
         fit = repair(filled(lead, fit.frames, rows), [relocated])
     if len(spans) == 1:
         return fit
+    error = max(fit.error, SEARCH_TOLERANCE)
+    trained = with_modes(fit.frames, localised(problem.action, fit.mode_gram, all_modes(fit.frames), error))
     parts = [
-        fit.frames if i == longest else locate(problem.rows(span), fit.frames, fit.error, None)
+        trained if i == longest else locate(problem.rows(span), trained, error, None)
         for i, span in enumerate(spans)
     ]
     frames = [
@@ -156,21 +163,8 @@ def _complete(problem: Problem, frames: list[Frame], fit: Fit) -> list[Frame]:
     gram, gradient = modes.new_zeros(()), torch.zeros_like(modes)
     for piece in pieces(problem, frames):
         gram, gradient = gram + piece.mode_gram, gradient + piece.onto_modes(piece.pull(fit.ridge))
-    modes = best = modes + mode_solver(action, gram, fit.ridge)(gradient)
-    if len(frames) > 1:
-        # Some waves look alike from all frames, as the mean does if amplitudes are constant. They are
-        # shared out so as to leave each frame's background empty, which is what other poses will need.
-        doubt = min(fit.error**2, 1e-3) + MIN_RIDGE
-        solve = mode_solver(action, gram, doubt - MIN_RIDGE)
-        for _ in range(30):
-            fields = action.synthesise(modes)
-            power = fields.abs().square().flatten(1)
-            faint = 9 * power.median(1, keepdim=True).values + 1e-300
-            target = action.analyse(fields * (power / (power + faint)).view_as(fields))
-            modes, previous = best + doubt * solve(target - best), modes
-            if energy(modes - previous) < 1e-4 * doubt * energy(modes):
-                break
-    return with_modes(frames, modes)
+    modes = modes + mode_solver(action, gram, fit.ridge)(gradient)
+    return with_modes(frames, localised(action, gram, modes, fit.error) if len(frames) > 1 else modes)
 
 
 def _unless_pod_is_better(problem: Problem, frames: list[Frame], plan: Plan) -> list[Frame]:
@@ -194,4 +188,4 @@ def _unless_pod_is_better(problem: Problem, frames: list[Frame], plan: Plan) -> 
         return frames
     if plan.ranks is None:
         return [whole.terms(slice(max(1, int(too_large.sum()))))]
-    return [whole.terms(slice(sum(ranks[:k]), sum(ranks[: k + 1]))) for k in range(len(ranks))]
+    return whole.split(ranks)

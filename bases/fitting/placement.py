@@ -12,6 +12,7 @@ from equirom.bases.fitting.problem import EXACT, Fit, Frame, Problem
 from equirom.bases.fitting.tangents import Tangents, damping_scale
 from equirom.groups.tensors import chunks, energy
 
+NUDGES = 10
 CLEARLY_BETTER = 0.8  # A jump must cut a snapshot's loss to this fraction, or the path stays whole.
 
 
@@ -66,7 +67,7 @@ def relocate(fit: Fit, rows: Tensor, losses: Tensor, patterns: Sequence[Tensor])
     problem, frames, improved = fit.problem, fit.frames, False
     trust = 1 / (1 + (losses / (3 * losses.quantile(0.25) + 1e-300)).square())
     bridged = problem.smooth(fit.paths, 2.0, trust + 1e-4)
-    for part in chunks(len(rows), 2 * len(frames) ** 2 * problem.data.shape[1]):
+    for part in chunks(len(rows), (2 * len(frames) ** 2 + NUDGES) * problem.data.shape[1]):
         index = rows[part]
         local = Fit(problem.rows(index), [frame.rows(index) for frame in frames])
         proposals = torch.stack([bridged[index], *_proposals(local, patterns)])
@@ -74,7 +75,7 @@ def relocate(fit: Fit, rows: Tensor, losses: Tensor, patterns: Sequence[Tensor])
         starts = [
             replace(f.rows(repeated), poses=proposals[:, :, k].flatten(0, 1)) for k, f in enumerate(frames)
         ]
-        starts, found = settle(problem.rows(repeated), starts, 3)
+        starts, found = settle(problem.rows(repeated), starts, 4)
         # The bridge comes first, and wins ties: it keeps the path whole.
         found = found.view(len(proposals), -1)
         found[0] *= CLEARLY_BETTER
@@ -94,7 +95,7 @@ def relocate(fit: Fit, rows: Tensor, losses: Tensor, patterns: Sequence[Tensor])
 
 
 def _proposals(fit: Fit, patterns: Sequence[Tensor]) -> Iterator[Tensor]:
-    """Yield poses `(time, frame, p)` with one frame or two moved to where they match what is left."""
+    """Yield poses `(time, frame, p)` nudged, or with a frame or two moved to match what is left."""
     problem, count = fit.problem, len(fit.frames)
     poses = fit.paths
     parts = [fit.contribution(k) for k in range(count)]
@@ -105,6 +106,12 @@ def _proposals(fit: Fit, patterns: Sequence[Tensor]) -> Iterator[Tensor]:
             moved[:, k] = problem.step(poses[:, k], problem.offsets(poses[:, k], peak))
             yield moved
 
+    # Overlapping structures have minima that lie closer together than the peaks of a correlation.
+    tries = NUDGES + 4 * NUDGES // len(poses)  # A few snapshots can afford more.
+    nudges = torch.randn(
+        tries, len(poses), count, len(problem.widths), generator=torch.Generator().manual_seed(0)
+    )
+    yield from problem.step(poses, nudges.to(poses))
     for k in range(count):
         yield from placed(poses, k, fit.residual + parts[k], 3)
     for k, other in itertools.permutations(range(count), 2):

@@ -14,7 +14,7 @@ from equirom.groups.tensors import chunks, energy
 
 EXACT = 1e-13  # A relative error at which round-off takes over.
 MAX_RIDGE = 0.03
-MIN_RIDGE = 1e-13
+MIN_RIDGE = 1e-11  # Above the round-off of sums over a million snapshots.
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,11 @@ class Frame:
     def terms(self, index: slice | list[int]) -> "Frame":
         """Return the frame with some of its modes."""
         return Frame(self.poses, self.amplitudes[:, index], self.modes[index])
+
+    def split(self, ranks: Sequence[int]) -> list["Frame"]:
+        """Return frames on this path that share out its modes."""
+        parts = zip(self.amplitudes.split(list(ranks), 1), self.modes.split(list(ranks)), strict=True)
+        return [Frame(self.poses, *part) for part in parts]
 
     def balanced(self) -> "Frame":
         """Return the same field from orthonormal amplitudes and orthogonal modes, strongest first."""

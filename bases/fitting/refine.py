@@ -80,7 +80,7 @@ def refine(
 
     `freedom` says how freely paths may bend (see `STIFF`), or is None to leave them free.
     """
-    problem, damping = fit.problem, 1e-3
+    problem, damping, gain = fit.problem, 1e-3, 0.0
     for _ in range(iterations):
         if fit.error < enough:
             break
@@ -88,9 +88,12 @@ def refine(
         values, gram = tangents.values(), tangents.gram(ridge)
         weights = stiffness(fit, values, freedom) * tangents.is_pose if freedom else 0 * values[0]
         before = _objective(fit, ridge, weights[tangents.is_pose])
+        bending = weights * problem.timeline.roughness_gradient(values)
+        # Exact steps pay only once the loss falls fast.
+        accuracy = min(0.1, max(fit.error, 1e-3, 0.1 * (1 - gain) ** 2))
         for _ in range(4):
             solve = problem.timeline.solver(gram + damping * damping_scale(gram), weights)
-            step = _joint_step(tangents, solve, weights * problem.timeline.roughness_gradient(values), ridge)
+            step = _joint_step(tangents, solve, bending, ridge, accuracy)
             frames = tangents.advance(step)
             trial = best_modes(problem, frames, ridge, None if problem.moving else fit.motions)
             gain = 1 - _objective(trial, ridge, weights[tangents.is_pose]) / before
@@ -130,7 +133,7 @@ def _objective(fit: Fit, ridge: float, weights: Tensor) -> float:
 
 
 def _joint_step(
-    tangents: Tangents, solve: Callable[[Tensor], Tensor], bending: Tensor, ridge: float
+    tangents: Tangents, solve: Callable[[Tensor], Tensor], bending: Tensor, ridge: float, accuracy: float
 ) -> Tensor:
     """Return the Gauss-Newton step of the snapshots' unknowns, with the modes free to follow.
 
@@ -156,6 +159,6 @@ def _joint_step(
         precondition,
         40,
         gained,
-        min(0.1, max(fit.error, 1e-3)),
+        accuracy,
     )
     return alone - solve(tangents.adjoint(fit.overlap(fit.from_modes(modes), ridge)))

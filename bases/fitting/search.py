@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from equirom.bases.fitting import moves
-from equirom.bases.fitting.growth import Plan, grow
+from equirom.bases.fitting.growth import Plan, frame_along, grow
 from equirom.bases.fitting.problem import Fit, Problem, all_modes, with_modes
 from equirom.bases.fitting.refine import best_modes, refine
 
 Move = Callable[[Fit], Iterator[Fit]]
 
-SOLVED = 1e-5  # Below this error no other local minimum is worth looking for.
+SOLVED = 1e-4  # Below this error no other local minimum is worth looking for.
 PROGRESS = 0.1  # A repair must lower the cost by this much.
 ROUGHNESS_PRICE = 0.02
-AGREEMENT = 0.1  # Two restarts whose costs are this close have most likely found the best fit.
+AGREEMENT = 0.04  # Two restarts whose costs are this close have most likely found the best fit.
 ROUNDS = 4
 FLOORS = (0.1, None, 1e-3, 1e-2, 1e-4, 0.03)  # The whitening of each restart.
 REPAIRS: Sequence[Move] = (
@@ -46,7 +46,7 @@ def cost(fit: Fit) -> float:
 
 def converge(fit: Fit) -> Fit:
     """Refine a fit to its local minimum, as far as comparing it needs."""
-    return refine(fit, 30, 0.02, enough=SOLVED / 10)
+    return refine(fit, 30, 0.02, enough=SOLVED / 100)
 
 
 def transfer(fit: Fit, problem: Problem) -> Fit:
@@ -75,6 +75,9 @@ def search(problem: Problem, ranks: Sequence[int]) -> Fit:
     for attempt, floor in enumerate(FLOORS):
         view = problem if floor is None else problem.whitened(floor)
         fit = converge(grow(Fit(view, []), Plan(ranks), attempt=attempt))
+        if view is problem:
+            # Where nothing travels, POD is the better start.
+            fit = min(fit, converge(_standing(problem, ranks)), key=cost)
         if found and not solved(fit):
             # A fit that is stuck in one view often comes loose in another.
             best = min(found, key=cost)
@@ -89,6 +92,10 @@ def search(problem: Problem, ranks: Sequence[int]) -> Fit:
         if len(costs) > 1 and costs[1] - costs[0] < AGREEMENT:
             break
     return min(found, key=cost)
+
+
+def _standing(problem: Problem, ranks: Sequence[int]) -> Fit:
+    return Fit(problem, frame_along(problem, problem.standing(), problem.data, sum(ranks)).split(ranks))
 
 
 def follow(start: Fit, plan: Plan) -> Fit:

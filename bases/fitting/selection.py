@@ -4,53 +4,72 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from equirom.bases.fitting import moves
-from equirom.bases.fitting.growth import Plan, gains_along, grow, latent_size, noise_ceiling, polish
+from equirom.bases.fitting.growth import LARGE, Plan, gains_along, grow, latent_size, noise_ceiling, polish
 from equirom.bases.fitting.problem import Fit, Problem
-from equirom.bases.fitting.search import SOLVED, converge, repair, solved, transfer
+from equirom.bases.fitting.search import converge, repair, solved, transfer
 from equirom.bases.fitting.tracking import jump
 from equirom.groups.tensors import energy
 
-GUESSES = (
-    3e-2,
-    3e-3,
-    3e-4,
-)  # A mode with this share of the energy may be real; weaker ones may patch a path.
-MAX_GUESS = 12  # Larger fits are left as they grew: they approximate, and repairs gain little.
+ROUGH = 0.03  # Numbers of frames are compared at the size that reaches this error,
+OUTLINE_SIZE = 20  # or at this size.
+SHARES = (3e-2, 3e-3, 3e-4)  # Modes with less of the energy than one of these may only be patching a path.
 HOPELESS = 0.3
+QUICK_REPAIRS = (moves.relocated, moves.straightened, moves.marched, moves.freed)
 
 
 def choose(problem: Problem, plan: Plan) -> Fit:
-    """Return a small fit that meets the tolerance or the noise floor, or else fills the budget."""
-    rough = replace(plan, tolerance=max(plan.tolerance, 0.03))
-    start = transfer(grow(Fit(problem.whitened(0.1), []), rough), problem)
-    fit = converge(grow(converge(start), plan))
-    jumping = converge(grow(Fit(problem, []), Plan([1]), jump))
-    if jumping.error < 0.5 and len(fit.frames) + sum(fit.ranks) > 4:
-        # Snapshots in no particular order have no smooth path.
-        jumping = repair(grow(jumping, replace(plan, new_frames=False)), [moves.relocated, moves.freed], 1)
-        if meets(jumping, plan) and 2 * _size(jumping) < _size(fit):
-            fit = jumping
-    tried = [fit.ranks]
-    for share in GUESSES:
-        kept = [(f, int((energy(f.modes, 1) > share * problem.energy).sum())) for f in fit.frames]
-        frames = [frame.terms(slice(rank)) for frame, rank in kept if rank]
-        ranks = [frame.rank for frame in frames]
-        if ranks in tried or not 0 < sum(ranks) <= MAX_GUESS:
-            continue
-        tried.append(ranks)
-        trial = polish(fit, frames)
-        if trial.error < HOPELESS and meets(trial := repair(trial, rounds=1), plan):
-            return shrink(trial, plan)
-    return shrink(fit, plan)
+    """Return a small fit that meets the tolerance or the noise floor, or else the best within the budget."""
+    rough = replace(plan, tolerance=max(plan.tolerance, ROUGH), max_size=min(plan.max_size, OUTLINE_SIZE))
+    view = problem.whitened(0.1)
+    best = converge(grow(Fit(view, []), rough))
+    for rivals in (_more_frames, _fewer_frames, _jumping):
+        while not (meets(best, plan) and max(best.ranks) == 1):
+            same_size = replace(plan, max_size=_size(best), new_frames=False)
+            grown = (
+                converge(grow(start, same_size)) for start in rivals(best) if _size(start) <= plan.max_size
+            )
+            if (better := next((fit for fit in grown if _beats(fit, best, plan)), None)) is None:
+                break
+            best = better
+    best = converge(transfer(best, problem))
+    if not meets(best, plan):
+        best = converge(grow(best, plan))
+    return _compact(best, plan) or shrink(best, plan)
+
+
+def _beats(fit: Fit, other: Fit, plan: Plan) -> bool:
+    """Return whether `fit` is smaller and good enough, or else clearly more accurate for its size."""
+    if meets(other, plan):
+        return meets(fit, plan) and _size(fit) < _size(other)
+    return fit.error < 0.8 * other.error * 0.2 ** max(0, _size(fit) - _size(other))
+
+
+def _more_frames(fit: Fit) -> Iterator[Fit]:
+    """Yield a lean fit with one more frame. A frame between two near speeds makes both look like modes."""
+    if sum(fit.ranks) > len(fit.ranks):
+        lean = polish(fit, [frame.terms(slice(1)) for frame in fit.frames], 0)
+        yield converge(grow(lean, Plan([1] * (len(fit.frames) + 1))))
+
+
+def _fewer_frames(fit: Fit) -> Iterator[Fit]:
+    if len(fit.frames) > 1:
+        yield polish(fit, sorted(fit.frames, key=lambda frame: float(energy(frame.modes)))[1:])
+
+
+def _jumping(fit: Fit) -> Iterator[Fit]:
+    """Yield a frame for snapshots in no particular order, if it explains much more than a smooth one."""
+    start = converge(grow(Fit(fit.problem, []), Plan([1]), jump))
+    if _size(fit) > 3 * _size(start) and start.error < 0.5:
+        yield start
 
 
 def meets(fit: Fit, plan: Plan) -> bool:
     """Return whether the error is within the tolerance, or no mode is left that stands out from the noise."""
-    if fit.error <= plan.tolerance or (fit.error >= SOLVED and solved(fit)):
-        return float(gains_along(fit.problem, fit.paths, fit.residual, 1).max()) <= max(
-            noise_ceiling(fit), plan.tolerance**2 * fit.problem.energy
-        )
-    return False
+    if fit.error <= plan.tolerance:
+        return True
+    return solved(fit) and float(gains_along(fit.problem, fit.paths, fit.residual, 1).max()) <= noise_ceiling(
+        fit
+    )
 
 
 def shrink(fit: Fit, plan: Plan) -> Fit:
@@ -63,21 +82,42 @@ def shrink(fit: Fit, plan: Plan) -> Fit:
     return fit
 
 
+def _compact(fit: Fit, plan: Plan) -> Fit | None:
+    """Return a fit that meets the plan with the strong modes alone, after repairs, if there is one."""
+    tried = [fit.ranks] if meets(fit, plan) else []
+    for share in SHARES:
+        kept = [(f, int((energy(f.modes, 1) > share * fit.problem.energy).sum())) for f in fit.frames]
+        frames = [frame.terms(slice(rank)) for frame, rank in kept if rank]
+        ranks = [frame.rank for frame in frames]
+        if (
+            ranks in tried
+            or not 0 < sum(ranks) <= LARGE
+            or (sum(fit.ranks) > 2 * LARGE and not meets(fit, plan))
+        ):
+            continue
+        tried.append(ranks)
+        trial = polish(fit, frames)
+        if trial.error < HOPELESS and meets(trial := repair(trial, QUICK_REPAIRS, 2), plan):
+            return shrink(trial, plan)
+    return None
+
+
 def _smaller(fit: Fit, plan: Plan) -> Iterator[Fit]:
-    """Yield fits without the weakest modes, and with two frames merged."""
-    order = sorted(range(len(fit.frames)), key=lambda k: float(energy(fit.frames[k].modes[-1])))
+    """Yield fits without one of the weakest modes, and with two frames merged."""
+    total, frames = fit.problem.energy, fit.frames
+    order = sorted(range(len(frames)), key=lambda k: float(energy(frames[k].modes[-1])))
     for k in order[:2]:
-        if fit.ranks[k] > 1 and energy(fit.frames[k].modes[-1]) < GUESSES[0] * fit.problem.energy:
-            frames = [*fit.frames[:k], fit.frames[k].terms(slice(-1)), *fit.frames[k + 1 :]]
-            yield converge(polish(fit, frames))
-    for k in order if plan.new_frames and len(order) > 1 else []:
+        # In a large fit the poses have nothing left to give, so a mode that matters stays.
+        limit = SHARES[0] * total if sum(fit.ranks) <= LARGE else max(plan.tolerance**2 * total - fit.loss, 0)
+        if frames[k].rank > 1 and energy(frames[k].modes[-1]) < limit:
+            yield converge(polish(fit, [*frames[:k], frames[k].terms(slice(-1)), *frames[k + 1 :]]))
+    for k in order if plan.new_frames and len(order) > 1 and sum(fit.ranks) <= 2 * LARGE else []:
         rest = fit.without(k)
         # The other frames can take this one over only if it is faint, or stands still in one of them.
-        taken = float(gains_along(fit.problem, rest.paths, rest.residual, fit.ranks[k]).sum(1).max())
-        if taken > 0.8 * (rest.loss - fit.loss) or rest.loss < GUESSES[1] * fit.problem.energy:
-            yield converge(
-                grow(polish(fit, rest.frames), replace(plan, max_size=_size(fit) - 1, new_frames=False))
-            )
+        taken = float(gains_along(fit.problem, rest.paths, rest.residual, frames[k].rank).sum(1).max())
+        if taken > 0.8 * (rest.loss - fit.loss) or rest.loss < SHARES[1] * total:
+            smaller = replace(plan, max_size=_size(fit) - 1, new_frames=False)
+            yield converge(grow(polish(fit, rest.frames), smaller))
 
 
 def _size(fit: Fit) -> int:

@@ -54,7 +54,7 @@ class Timeline:
         """Return the third differences of `(time, column)` series."""
         if len(self) <= ORDER:
             return series[:0]
-        return (series.unfold(0, ORDER + 1, 1) * self._stencils[:, None]).sum(-1)
+        return torch.sum(series.unfold(0, ORDER + 1, 1) * self._stencils[:, None], -1)
 
     def roughness(self, series: Tensor) -> Tensor:
         """Return the mean squared third difference of each column."""

@@ -107,7 +107,7 @@ class FieldAction(ABC):
 
         The default ignores the overlap between frames, and so only makes a preconditioner.
         """
-        gram: Tensor = torch.block_diag(*(a.mH @ a for a in amplitudes))  # type: ignore[no-untyped-call]
+        gram: Tensor = torch.block_diag(*(a.mH @ a for a in amplitudes))
         return gram
 
     def mode_product(self, matrix: Tensor, modes: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """Shifts along periodic axes, which are exact phase factors on Fourier coefficients."""
 
-import copy
 import itertools
 import math
 from collections.abc import Iterable, Sequence
@@ -186,25 +185,8 @@ class FourierAction(FieldAction):
         tail = signal.flip(0).cumsum(0).flip(0)
         needed = min(int((tail > tolerance**2 * tail[0]).sum()), int((signal > 0).sum()) * 5 // 4)
         waves = order[: max(MIN_WAVES, min(needed, limit // 2))].sort().values
-        mixtures = self._leading_layers(coefficients, waves, tolerance)
-
-        small = copy.copy(self)
-        vars(small).pop("lattice", None)
-        small._orders, small._nyquist = self._orders[waves], self._nyquist[waves]
-        small._weights = self._weights[waves]
-        small._layers = self._layers if mixtures is None else mixtures.shape[1]
-        small._describe()
-
-        def restrict(full: Tensor) -> Tensor:
-            parts = (self.spectrum(full[rows])[..., waves] for rows in chunks(len(full), self.size))
-            return torch.cat([small.flat(part if mixtures is None else mixtures.mH @ part) for part in parts])
-
-        def extend(part: Tensor) -> Tensor:
-            full, spectrum = part.new_zeros(len(part), self.size), small.spectrum(part)
-            self.spectrum(full)[..., waves] = spectrum if mixtures is None else mixtures @ spectrum
-            return full
-
-        return Sketch(small, restrict, extend)
+        band = Band(self, waves, self._leading_layers(coefficients, waves, tolerance))
+        return Sketch(band, band.restrict, band.extend)
 
     def whitening(self, coefficients: Tensor, floor: float, noise: float) -> Tensor:
         power = self._power(coefficients)
@@ -248,3 +230,44 @@ class FourierAction(FieldAction):
 
     def mode_product(self, matrix: Tensor, modes: Tensor) -> Tensor:
         return self.flat((matrix @ self.spectrum(modes).permute(2, 0, 1)).permute(1, 2, 0).contiguous())
+
+
+class Band(FourierAction):
+    """The same shifts on some of the wavenumbers, and on orthonormal mixtures of the layers."""
+
+    def __init__(self, whole: FourierAction, waves: Tensor, mixtures: Tensor | None) -> None:
+        self._whole, self._waves, self._mixtures = whole, waves, mixtures
+        self._real, self._last, self._counts, self._periods = (
+            whole._real,
+            whole._last,
+            whole._counts,
+            whole._periods,
+        )
+        self._orders, self._nyquist, self._weights = (
+            whole._orders[waves],
+            whole._nyquist[waves],
+            whole._weights[waves],
+        )
+        self._layers = whole._layers if mixtures is None else mixtures.shape[1]
+        self._describe()
+
+    def restrict(self, full: Tensor) -> Tensor:
+        """Project coefficients `(n, size)` of the whole action onto this band."""
+        parts = (self._whole.spectrum(full[rows])[..., self._waves] for rows in chunks(*full.shape))
+        return torch.cat(
+            [self.flat(part if self._mixtures is None else self._mixtures.mH @ part) for part in parts]
+        )
+
+    def extend(self, part: Tensor) -> Tensor:
+        """Apply the adjoint of `restrict`."""
+        full, spectrum = part.new_zeros(len(part), self._whole.size), self.spectrum(part)
+        self._whole.spectrum(full)[..., self._waves] = (
+            spectrum if self._mixtures is None else self._mixtures @ spectrum
+        )
+        return full
+
+    def analyse(self, fields: Tensor) -> Tensor:
+        return self.restrict(self._whole.analyse(fields))
+
+    def synthesise(self, coefficients: Tensor) -> Tensor:
+        return self._whole.synthesise(self.extend(coefficients))

@@ -99,7 +99,7 @@ class Contents:
     notes: list[str] = field(default_factory=list)
 
 
-def require_memory(size: int, what: str) -> None:
+def require_memory(size: float, what: str) -> None:
     """Refuse to allocate `size` bytes if that would exhaust the machine."""
     if not hasattr(os, "sysconf"):  # Windows does not overcommit, so the allocation itself fails at once.
         return
