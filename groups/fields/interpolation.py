@@ -12,6 +12,7 @@ from equirom.groups.fields.cells import Cells
 from equirom.groups.fields.components import SCALARS, Components
 from equirom.groups.fields.kernel import derivative
 from equirom.groups.fields.lattice import covering, turns
+from equirom.groups.fields.lines import is_differentiated
 from equirom.groups.fields.routes import Router
 from equirom.groups.grid import Grid
 from equirom.groups.tensors import chunks
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 OPEN_TAPS = 12
 PERIODIC_TAPS = 18  # Periodic data is often spectrally accurate, and is worth a longer kernel.
-WORK_FACTOR = 4  # A pass holds about this many arrays of a field's size.
+WORK_FACTOR = 2  # A pass holds about this many arrays of a field's size.
 
 
 class Resampling(Motion):
@@ -54,10 +55,12 @@ class Resampling(Motion):
         count, layers = source.shape[: len(own)].numel(), source.shape[len(own) : -1].numel()
         fields = source.reshape(count, layers, *shape)
         result = fields.new_empty(fields.shape)
+        # Autograd keeps every work array anyway, and would make a full-size gradient for each chunk.
+        work = 0 if is_differentiated(fields) or is_differentiated(self._g) else WORK_FACTOR * size
         for elements, passes in self._routes:
-            for rows in chunks(len(elements), WORK_FACTOR * layers * size):
+            for rows in chunks(len(elements), layers * work):
                 chosen = elements[rows]
-                for part in chunks(layers, WORK_FACTOR * size):
+                for part in chunks(layers, work):
                     values = fields[:, part].index_select(0, chosen)
                     if adjoint and self._mixing is not None:
                         values = _mix(self._mixing[chosen].mT, values)
@@ -67,7 +70,7 @@ class Resampling(Motion):
                     values = values.unflatten(1, (-1, shape[0]))
                     if not adjoint and self._mixing is not None:
                         values = _mix(self._mixing[chosen], values)
-                    result[:, part].index_copy_(0, chosen, values)
+                    result[chosen, part] = values
         return result.view(source.shape).movedim(front, own)
 
 
@@ -98,8 +101,7 @@ class InterpolatedAction(FieldAction):
         self.components, self.shape = components, (len(like), *grid.shape)
         self.size, self._dtype = math.prod(self.shape), like.real.dtype
         self._cells = Cells(group, grid, like.device)
-        precise = all(grid.periodic) and self._dtype == torch.float64
-        self.router = Router(self._cells, like, PERIODIC_TAPS if precise else OPEN_TAPS)
+        self.router = Router(self._cells, like, PERIODIC_TAPS if all(grid.periodic) else OPEN_TAPS)
 
     def analyse(self, fields: Tensor) -> Tensor:
         return fields.flatten(-len(self.shape))

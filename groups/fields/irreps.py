@@ -26,7 +26,8 @@ class Spherical:
             self.irreps = o3.Irreps(irreps)
         except (ValueError, TypeError) as error:
             raise ValueError(
-                f"components must be a tensor rank, 'scalar', 'vector' or irreps such as '0e + 1o', got {irreps!r}"
+                "components must be a tensor rank, 'scalar', 'vector' or irreps such as '0e + 1o', "
+                f"got {irreps!r}"
             ) from error
         if not self.irreps.dim:
             raise ValueError(f"components must hold at least one irrep, got {irreps!r}")

@@ -46,12 +46,13 @@ def stencil(positions: Tensor, taps: int) -> tuple[Tensor, Tensor]:
     if taps == 1:
         return positions.round().long(), torch.ones_like(positions)[..., None]
     whole = positions.detach().floor()
-    sides = torch.stack([positions - whole, 1 + whole - positions])
-    powers = [sides]
-    for square in [sides * sides] * (ODD_POWERS - 1):
+    fraction = (positions - whole).flatten()
+    powers = [torch.stack([fraction, 1 - fraction])]
+    for square in [powers[0].square()] * (ODD_POWERS - 1):
         powers.append(powers[-1] * square)
-    after, before = torch.stack(powers).movedim(0, -1) @ positions.new_tensor(_table(taps))
-    return whole.long() - (taps // 2 - 1), after + before.flip(-1)
+    table = positions.new_tensor(_table(taps))
+    weights = torch.cat(powers).T @ torch.stack([table, table.flip(1)], dim=1).flatten(0, 1)
+    return whole.long() - (taps // 2 - 1), weights.view(*positions.shape, taps)
 
 
 def derivative(values: Tensor, axis: int, taps: int, wraps: bool) -> Tensor:

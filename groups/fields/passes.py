@@ -12,6 +12,7 @@ from torch import Tensor
 from equirom.groups.fields.cells import Cells
 from equirom.groups.fields.fourier import FourierAction
 from equirom.groups.fields.kernel import stencil
+from equirom.groups.fields.lines import filter_lines
 from equirom.groups.tensors import chunks
 
 
@@ -67,23 +68,7 @@ class Shear(Pass):
     def _filter(self, values: Tensor, start: Tensor, weights: Tensor, count: int) -> Tensor:
         lines = values.movedim(2 + self.axis, -1)
         present = tuple(slice(n) for n in lines.shape[:-1])
-        width, length = count + weights.shape[-1] - 1, lines.shape[-1]
-        start = start[present].clamp(-width, length)
-        left, right = max(0, -int(start.min())), max(0, int(start.max()) + width - length)
-        padded = lines.new_zeros(*lines.shape[:-1], left + length + right)
-        padded[..., left : left + length] = lines
-        start = (start + left).expand(lines.shape[:-1])
-        if padded.requires_grad:
-            windows = padded.gather(-1, start[..., None] + torch.arange(width, device=start.device))
-        else:
-            # Copying whole windows is three times as fast, but its gradient would hold every possible one.
-            first = start.flatten() + torch.arange(0, padded.numel(), padded.shape[-1], device=start.device)
-            windows = padded.view(-1).unfold(0, width, 1).index_select(0, first).view(*start.shape, width)
-        terms = zip(windows.unfold(-1, count, 1).unbind(-2), weights[present].split(1, -1), strict=True)  # type: ignore[no-untyped-call]
-        total = torch.mul(*next(terms))
-        for samples, weight in terms:
-            total.addcmul_(samples, weight)
-        return total.movedim(-1, 2 + self.axis)
+        return filter_lines(lines, start[present], weights[present], count).movedim(-1, 2 + self.axis)
 
 
 @dataclass

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from equirom.groups.fields.cells import ROUND_OFF, Cells
 from equirom.groups.fields.fourier import FourierAction
+from equirom.groups.fields.lines import is_differentiated
 from equirom.groups.fields.passes import Pass, Sample, Wrap
 from equirom.groups.fields.shears import orientations, shear_passes
 
@@ -40,9 +40,7 @@ class Router:
         cells, dtype, shape = self.cells, self._like.real.dtype, self.cells.grid.shape
         tolerance = SINGLE_ROUND_OFF if torch.float32 in (g.dtype, dtype) else ROUND_OFF
         # A shortcut that is right at this element need not be right in its derivative.
-        varies = (g.requires_grad and torch.is_grad_enabled()) or forward_ad.unpack_dual(
-            g
-        ).tangent is not None
+        varies = is_differentiated(g)
         inverse = cells.group.inverse(g.double())
         matrix, offset, straight = cells.affine(inverse)
         self._check(inverse, matrix.detach(), straight, tolerance)
