@@ -4,6 +4,7 @@ Errors are relative L2 errors against the closed form of a few Gaussians. scipy 
 accurate, so the comparison is at equal accuracy wherever our error is no larger than its error.
 """
 
+import argparse
 import time
 from collections.abc import Callable
 
@@ -48,10 +49,10 @@ def scipy_rotations(group: LieGroup, g: Tensor, images: Tensor) -> Tensor:
     return torch.from_numpy(np.stack(turned))
 
 
-def compare(shape: tuple[int, ...], count: int, angles: int) -> str:
+def compare(shape: tuple[int, ...], count: int, angles: int, periodic: bool) -> str:
     """Return one row of the table."""
     rng, group = np.random.default_rng(0), SO2() if len(shape) == 2 else SO3()
-    grid = Grid(*(np.arange(n) - (n - 1) / 2 for n in shape))
+    grid = Grid(*(np.arange(n) - (n - 1) / 2 for n in shape), periodic=periodic)
     g = group.exp(torch.from_numpy(rng.uniform(-np.pi, np.pi, (angles, group.dim))))
     reach = (min(shape) / 2 - 7 * WIDTH) / len(shape) ** 0.5
     centres = torch.from_numpy(rng.uniform(-reach, reach, (count, 4, len(shape))))
@@ -66,9 +67,14 @@ def compare(shape: tuple[int, ...], count: int, angles: int) -> str:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--periodic", action="store_true", help="use periodic grids, and so the longer kernel"
+    )
+    periodic = parser.parse_args().periodic
     torch.set_num_threads(1)
     print("| Batch | Angles | scipy (ms) | equirom (ms) | Ratio | scipy's error | equirom's error |")
     print("|---" * 7 + "|")
     for shape, count in CASES:
         for angles in (1, count):
-            print(compare(shape, count, angles), flush=True)
+            print(compare(shape, count, angles, periodic), flush=True)

@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from equirom.groups.fields.lines import is_differentiated
 from equirom.groups.grid import Grid
 
 if TYPE_CHECKING:
     from equirom.groups.base import Group
 
 ROUND_OFF = 1e-12  # Relative to the coordinates: what `act` may lose in double precision.
+SINGLE_ROUND_OFF = 4 * torch.finfo(torch.float32).eps  # A full turn is known to about half of this.
 PROBES = 12  # Scattered points at which a map is tested, beside those that define it.
 ALGEBRA_STEP = 2.0**-10  # Fourth-order differences are then good to about 1e-12.
 CELL_STEP = 2.0**-4
@@ -32,7 +34,10 @@ class Cells:
         self.counts = ends.new_tensor(grid.shape)
         self.periodic = torch.tensor(grid.periodic, device=device)
         self.steps = (ends[1] - ends[0]) / (self.counts - 1)
-        self.origin, self.centre = -ends[0] / self.steps, (self.counts - 1) / 2
+        origin, self.centre = -ends[0] / self.steps, (self.counts - 1) / 2
+        # Coordinates that were stored in single precision should keep their symmetry about the origin.
+        halves = (2 * origin).round() / 2
+        self.origin = halves.where((halves - origin).abs() < SINGLE_ROUND_OFF * self.counts, origin)
         self.eye = torch.eye(grid.ndim).to(ends)
         self.reach = float((self.origin.abs() + self.counts).max())
         # An irrational lattice meets no symmetry of the grid, and needs no random state.
@@ -74,18 +79,23 @@ class Cells:
         matrix = (ahead - behind).mT / (2 * self.centre)
         offset = (ahead + behind).mean(1) / 2 - matrix @ self.centre
         misfit = (probed - self.probes @ matrix.mT - offset[:, None]).abs().amax((1, 2))
-        return matrix, offset, misfit <= ROUND_OFF * (self.reach + images.abs().amax((1, 2)))
+        straight = misfit <= ROUND_OFF * (self.reach + images.abs().amax((1, 2)))
+        if is_differentiated(g):
+            # The derivative needs the neighbours to be affine too, and a curved group's identity has none.
+            nudge = ALGEBRA_STEP * torch.arange(2, 2 + g.shape[-1]).to(g).log()
+            straight = straight & self.affine(g.detach() + nudge)[2]
+        return matrix, offset, straight
 
     def keeps_periods(self, g: Tensor) -> Tensor:
         """Return whether a period along each axis goes to a period, `(element, axis)`."""
         periods = self.eye * self.counts
         images = self.move(g, torch.cat([self.probes, (self.probes + periods[:, None]).flatten(0, 1)]))
-        images = images.detach().unflatten(1, (-1, PROBES))
+        images = images.detach().reshape(len(g), -1, *self.probes.shape)
         spans = (images[:, 1:] - images[:, :1]).abs()
         # A span of zero comes from an `act` that wraps its own results.
         allowed = torch.cat([periods[self.periodic], 0 * periods[:1]])
         misfit = (spans[..., None, :] - allowed).abs().amax(-1).amin(-1).amax(-1)
-        return self.periodic & (misfit <= torch.finfo(torch.float32).eps * 4 * self.reach)
+        return self.periodic & misfit.le(SINGLE_ROUND_OFF * self.counts.max())
 
     def jacobians(self, g: Tensor) -> Tensor:
         """Return the derivative of each map in the grid's coordinates, `(element, point, axis, axis)`.
@@ -97,7 +107,7 @@ class Cells:
             return matrix[:, None] * self.steps[:, None] / self.steps
         around = self.indices()[:, None]
         rates = slope(lambda step: self.move(g, (around + step * self.eye).flatten(0, 1)), CELL_STEP)
-        return rates.unflatten(1, (len(around), -1)).mT * self.steps[:, None] / self.steps
+        return rates.reshape(len(g), len(around), *self.eye.shape).mT * self.steps[:, None] / self.steps
 
     def rate(self, quantity: Callable[[Tensor], Tensor]) -> Tensor:
         """Return `d/ds quantity(exp(s e_i))` at 0, for a function of `(dim, p)` elements."""

@@ -48,7 +48,7 @@ class Resampling(Motion):
     def _run(self, coefficients: Tensor, adjoint: bool) -> Tensor:
         """Move coefficients, with the batch split into axes of elements and axes that share an element."""
         size, shape = self._action.size, self._action.shape
-        batch = torch.broadcast_shapes(self._g.shape[:-1], coefficients.shape[:-1])  # type: ignore[no-untyped-call]
+        batch = torch.broadcast_shapes(self._g.shape[:-1], coefficients.shape[:-1])
         own = [axis for axis in range(-self._g.ndim, -1) if self._g.shape[axis] != 1]
         front = list(range(len(own)))
         source = coefficients.expand(*batch, size).movedim(own, front)

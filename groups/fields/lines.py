@@ -24,23 +24,28 @@ def is_differentiated(tensor: Tensor) -> bool:
 def filter_lines(lines: Tensor, start: Tensor, weights: Tensor, count: int) -> Tensor:
     """Return `Σ_t weights[..., t] lines[..., start + i + t]` for `i < count`, with zero beyond the ends."""
     # Torch makes one trip through memory per tap, and takes three times as long as the fused loop.
-    plain = lines.is_cpu and not (is_differentiated(lines) or is_differentiated(weights))
-    if plain and lines.numel() >= WORTH_COMPILING and start.ndim <= LINE_AXES and find_spec("numba"):
+    large = lines.numel() >= WORTH_COMPILING and start.ndim <= LINE_AXES
+    if large and _is_plain(lines) and _is_plain(weights) and find_spec("numba"):
         return _fused(lines, start, weights, count)
     index = start[..., None] + torch.arange(1, count + weights.shape[-1], device=start.device)
     index = index.clamp(0, lines.shape[-1] + 1).expand(*lines.shape[:-1], -1)
     windows = torch.nn.functional.pad(lines, (1, 1)).gather(-1, index)
     total = windows[..., :count] * weights[..., :1]
     for tap in range(1, weights.shape[-1]):
-        total.addcmul_(windows[..., tap : tap + count], weights[..., tap, None])
+        total = total.addcmul(windows[..., tap : tap + count], weights[..., tap, None])
     return total
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    """Return whether code outside torch may read `tensor`: not if autograd or `torch.func` is watching."""
+    return tensor.is_cpu and not is_differentiated(tensor) and torch.func.debug_unwrap(tensor) is tensor
 
 
 def _fused(lines: Tensor, start: Tensor, weights: Tensor, count: int) -> Tensor:
     batch, taps = lines.shape[:-1], weights.shape[-1]
     result = lines.new_empty(*batch, count + SPARE)
     # Neighbours in memory go innermost, so that a strided line finds its samples in the cache.
-    order = sorted(range(len(batch)), key=lambda axis: -lines.stride(axis))
+    order = sorted(range(len(batch)), key=lambda axis: -lines.stride()[axis])
     source, offsets, factors = (
         part.detach()
         .resolve_conj()
@@ -88,7 +93,7 @@ def _compile(taps: int, dtype: np.dtype[Any], real: np.dtype[Any]) -> Callable[.
                     total += weights[tap] * window[index(i + tap)]
                 target[a, b, c, d, index(i)] = total
 
-    layouts = zip((dtype, np.dtype(np.int64), real, dtype), "AAAC", strict=True)
+    layouts: list[Any] = [(dtype, "A"), (np.dtype(np.int64), "A"), (real, "A"), (dtype, "C")]
     arrays = [numba.types.Array(numba.from_dtype(kind), LINE_AXES + 1, layout) for kind, layout in layouts]
     compiled: Callable[..., None] = numba.njit((*arrays, numba.int64), nogil=True, fastmath={"contract"})(
         loop

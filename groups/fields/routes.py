@@ -7,13 +7,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from equirom.groups.fields.cells import ROUND_OFF, Cells
+from equirom.groups.fields.cells import ROUND_OFF, SINGLE_ROUND_OFF, Cells
 from equirom.groups.fields.fourier import FourierAction
 from equirom.groups.fields.lines import is_differentiated
 from equirom.groups.fields.passes import Pass, Sample, Wrap
 from equirom.groups.fields.shears import orientations, shear_passes
 
-SINGLE_ROUND_OFF = 4 * torch.finfo(torch.float32).eps  # A full turn is known to about half of this.
 MAX_ELONGATION = 16  # A stretch's matrix may be this many times as large as a field.
 COPY, SHEARS, POINTWISE, CURVED = range(4)
 
@@ -38,7 +37,7 @@ class Router:
     def plan(self, g: Tensor) -> list[Route]:
         """Return routes that between them take `f` to `f(g⁻¹x)`, for elements `(element, p)`."""
         cells, dtype, shape = self.cells, self._like.real.dtype, self.cells.grid.shape
-        tolerance = SINGLE_ROUND_OFF if torch.float32 in (g.dtype, dtype) else ROUND_OFF
+        tolerance = SINGLE_ROUND_OFF if g.dtype == torch.float32 else ROUND_OFF
         # A shortcut that is right at this element need not be right in its derivative.
         varies = is_differentiated(g)
         inverse = cells.group.inverse(g.double())
@@ -73,7 +72,7 @@ class Router:
         for label, (kind, wrapped, *_) in enumerate(keys.tolist()):
             elements = order[labels[order] == label]
             if kind == SHEARS:
-                negligible = -1 if varies else tolerance
+                negligible = -1 if varies else ROUND_OFF
                 passes = shear_passes(matrix[elements], offset[elements], shape, self.taps, negligible, dtype)
             else:
                 passes = [self._sample(kind, *(x[elements] for x in (inverse, matrix, offset, wraps)))]
@@ -93,9 +92,14 @@ class Router:
 
     def _lands_on_grid(self, matrix: Tensor, offset: Tensor, tolerance: float) -> Tensor:
         """Return whether each map takes whole indices to whole indices."""
-        cells, error = self.cells, (matrix - matrix.round()).detach()
-        misfit = (error @ cells.centre + offset - offset.round()).abs() + error.abs() @ cells.centre
-        return misfit.amax(1) <= tolerance * (cells.reach + offset.abs().amax(1))
+        origin, whole = self.cells.origin, matrix.round()
+        # Elements are rounded relative to their own size, so the offset is judged at the origin.
+        image = matrix @ origin + offset
+        start = image - whole @ origin
+        slack = tolerance * (image - origin).abs().amax(1) + ROUND_OFF * self.cells.reach
+        return ((matrix - whole).abs().amax((1, 2)) <= tolerance) & (
+            (start - start.round()).abs().amax(1) <= slack
+        )
 
     def _wrapped_shifts(self, g: Tensor, keeps_periods: Tensor) -> Tensor:
         """Return the part of each motion that wraps around, in cells.

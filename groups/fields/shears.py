@@ -35,7 +35,7 @@ def factorise(matrix: Tensor, negligible: float) -> list[Factor]:
     """Return factors whose product is `matrix`, `(element, axis, axis)`, which has a strong diagonal.
 
     This is a QR decomposition with three shears per Givens rotation. Unlike the shorter sequences, it is
-    smooth at the identity. Factors within `negligible` of the identity are left out.
+    smooth at the identity. Factors within `negligible` of the identity are left out: none, if it is negative.
     """
     eye, factors = torch.eye(matrix.shape[-1]).to(matrix), list[Factor]()
 

@@ -1,0 +1,110 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+
+import equirom as er
+from equirom.groups import SE2, SIM2, SO2, SO3, Affine, Grid, LieGroup, Trivial
+from equirom.groups.fields.components import Tensors
+from equirom.groups.fields.interpolation import InterpolatedAction
+from equirom.groups.fields.lattice import MAX_LATTICE
+
+AXIS = np.arange(48) - 23.5
+GRID = Grid(AXIS, AXIS)
+
+
+class Turns(LieGroup):
+    """An outside group, with nothing but the six required methods."""
+
+    def identity(self):
+        return torch.zeros(1, dtype=torch.float64)
+
+    def compose(self, g, h):
+        return g + h
+
+    def inverse(self, g):
+        return -g
+
+    def exp(self, velocity):
+        return velocity
+
+    def log(self, g):
+        return g
+
+    def act(self, g, points):
+        turned = torch.view_as_complex(points.contiguous()) * torch.exp(1j * g[..., 0])
+        return torch.view_as_real(turned)
+
+
+def shape(group, g):
+    points = group.act(group.inverse(g)[:, None, None], GRID.points())
+    blobs = (((7, 1), 2.5, 1), ((-2, 5), 3, 0.6))
+    return sum(a * (-0.5 * ((points - torch.tensor(c)) / s).square().sum(-1)).exp() for c, s, a in blobs)
+
+
+def action_on(group, grid):
+    return group.action(grid, torch.zeros(1, *grid.shape, dtype=torch.float64))
+
+
+@pytest.mark.parametrize("given", [True, False])
+def test_the_fitter_runs_on_an_outside_group(given):
+    times = torch.linspace(0, 1, 24, dtype=torch.float64)
+    g = (7 * times + 0.5 * torch.sin(5 * times))[:, None]
+    u = shape(Turns(), g)
+    rom = er.fit(er.Snapshots(u, grid=GRID, times=times), Turns(), [1], poses=g[:, None] if given else None)
+    assert (rom.decode(rom.state) - u).norm() < 1e-5 * u.norm()
+    assert (rom.state.poses[:, 0] - g).abs().max() < 1e-5
+
+
+def test_rows_select_elements():
+    rng = np.random.default_rng(0)
+    g, f = torch.from_numpy(rng.normal(size=(5, 3))), torch.from_numpy(rng.normal(size=(2, 1, 48 * 48)))
+    motion = action_on(SE2(), GRID).at(g)
+    for index in (slice(1, 4), slice(0, 9), torch.tensor([4, 0, 0])):
+        assert torch.allclose(motion.rows(index).apply(f), motion.apply(f)[:, index], rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize(("group", "velocity"), [(Turns(), [2.5]), (SE2(), [5.0, -4.0, -2.0])])
+def test_correlation_peaks_beside_the_true_pose(group, velocity):
+    velocity, action = torch.tensor([velocity], dtype=torch.float64), action_on(group, GRID)
+    template, field = (shape(group, group.exp(v)).flatten(1) for v in (0 * velocity, velocity))
+    scores, lattice = action.correlate(field, template)[0], action.lattice
+    best = lattice.origin + lattice.spacing * torch.stack(torch.unravel_index(scores.argmax(), lattice.shape))
+    assert ((best - velocity).abs() <= lattice.spacing).all()
+    expected = (shape(group, group.exp(best[None])).flatten() @ field[0]).square()
+    assert float(scores.max()) == pytest.approx(float(expected), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("group", "grid", "spans", "wraps"),
+    [
+        (SO2(), GRID, [math.tau], True),
+        (SE2(), Grid(AXIS / 10, AXIS / 5), [4.8, 9.6, math.tau], False),
+        (SIM2(), Grid(AXIS, AXIS, periodic=True), [48, 48, math.tau, 48 / 23.5], False),
+        (SO3(), Grid(*[AXIS[20:-20]] * 3), [math.tau] * 3, False),
+        (Affine(), Grid(AXIS), [48, 48 / 23.5], False),
+    ],
+)
+def test_lattice_covers_a_turn_or_the_domain(group, grid, spans, wraps):
+    lattice = action_on(group, grid).lattice
+    assert (lattice.spacing * torch.tensor(lattice.shape)).tolist() == pytest.approx(spans, rel=1e-6)
+    assert math.prod(lattice.shape) <= MAX_LATTICE
+    assert lattice.wraps == wraps
+
+
+def test_whole_turns_are_dropped_only_where_they_change_nothing():
+    velocity = torch.tensor([1.0, 2.0, 7.0], dtype=torch.float64)
+    assert float(action_on(SO2(), GRID).shortest(velocity[2:])) == pytest.approx(7 - math.tau)
+    assert torch.equal(action_on(SE2(), GRID).shortest(velocity), velocity)
+
+
+def test_the_trivial_group_moves_nothing():
+    action, f = action_on(Trivial(), GRID), shape(SO2(), torch.zeros(2, 1)).flatten(1)
+    assert torch.equal(action.at(torch.zeros(2, 0, dtype=torch.float64)).apply(f), f)
+    assert action.generators(f).shape == (2, 0, 48 * 48)
+
+
+def test_channels_must_suit_the_components():
+    with pytest.raises(ValueError, match="need 2 channels, got 3"):
+        InterpolatedAction(SO2(), GRID, torch.zeros(3, 48, 48), Tensors(1))
