@@ -11,13 +11,22 @@ from equirom.groups import (
     SO2,
     SO3,
     Affine,
+    Cyclic,
+    Dihedral,
     Dilation,
     Group,
-    Product,
+    Icosahedral,
+    Octahedral,
+    Orientations,
+    ScaleLadder,
+    ScaleOrientations,
     ScaleRotation,
     Semidirect,
+    Tetrahedral,
     Translation,
+    subgroup,
 )
+from equirom.groups.discrete.product import product
 from equirom.groups.lie.cylinder import cylinder
 from equirom.plugins.hooks import hookimpl
 from equirom.roms import OperatorInference, ReducedModel
@@ -27,7 +36,6 @@ from equirom.roms import OperatorInference, ReducedModel
 def equirom_groups() -> dict[str, Callable[..., Group]]:
     return {
         "translation": Translation,
-        "cylinder": cylinder,
         "dilation": Dilation,
         "affine": Affine,
         "so2": SO2,
@@ -37,8 +45,18 @@ def equirom_groups() -> dict[str, Callable[..., Group]]:
         "sim2": SIM2,
         "so3": SO3,
         "se3": SE3,
-        "product": Product,
         "semidirect": Semidirect,
+        "cyclic": Cyclic,
+        "dihedral": Dihedral,
+        "tetrahedral": Tetrahedral,
+        "octahedral": Octahedral,
+        "icosahedral": Icosahedral,
+        "scale_ladder": ScaleLadder,
+        "orientations": Orientations,
+        "scale_orientations": ScaleOrientations,
+        "subgroup": subgroup,
+        "cylinder": cylinder,
+        "product": product,
     }
 
 

@@ -52,10 +52,12 @@ class LieGroup(Group):
         """Return the row of `components` that each element is connected to, `(...)`."""
         return g.new_zeros(g.shape[:-1], dtype=torch.long)
 
-    def distance(self, g: Tensor, h: Tensor) -> Tensor:
-        """Return `|log(g⁻¹h)|`, `(...)`, which is infinite between components."""
+    def distance(self, g: Tensor, h: Tensor, axes: list[int] | None = None) -> Tensor:
+        """Return `|log(g⁻¹h)|` along all or some velocity axes, `(...)`. It is infinite between components."""
         gap = self.between(g, h)
-        length: Tensor = torch.linalg.vector_norm(self.log(gap), dim=-1)
+        length: Tensor = torch.linalg.vector_norm(
+            self.log(gap)[..., slice(None) if axes is None else axes], dim=-1
+        )
         return length.masked_fill(self.component(gap) != 0, torch.inf)
 
     def adjoint(self, g: Tensor) -> Tensor:

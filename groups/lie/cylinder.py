@@ -11,7 +11,10 @@ from equirom.groups.discrete.base import DiscreteSubgroup
 from equirom.groups.fields.action import FieldAction
 from equirom.groups.fields.fourier import FourierAction
 from equirom.groups.grid import Grid
+from equirom.groups.lie.calculus import wrap
 from equirom.groups.lie.translation import VectorGroup
+from equirom.groups.slicing.box import BoxCell
+from equirom.groups.slicing.cell import Cell
 from equirom.groups.tensors import as_count
 
 
@@ -51,6 +54,17 @@ class Cylinder(VectorGroup):
         return {"axis": self.axis}
 
 
+class _Circle(Cylinder):
+    """The azimuthal shifts once their period is known, so that `log` can drop whole turns."""
+
+    def __init__(self, period: float) -> None:
+        super().__init__()
+        self.period = period
+
+    def log(self, g: Tensor) -> Tensor:
+        return wrap(g, self.period)
+
+
 class CylinderSteps(DiscreteSubgroup):
     """Azimuthal shifts by whole multiples of `period / steps`."""
 
@@ -72,8 +86,15 @@ class CylinderSteps(DiscreteSubgroup):
     def elements(self) -> Tensor:
         return self._step * torch.arange(self.steps, dtype=torch.float64)[:, None]
 
+    @property
+    def cell(self) -> Cell:
+        """One step of a turn of mass 1. The parent counts whole turns, so it could not derive this."""
+        return BoxCell(
+            _Circle(self._step * self.steps), [[self._step]], density=1 / (self._step * self.steps)
+        )
+
     def nearest(self, g: Tensor) -> Tensor:
-        return (g / self._step).round() * self._step
+        return (self.check(g, "g") / self._step).round() * self._step
 
     def for_grid(self, grid: Grid) -> Self:
         group = copy.copy(self)

@@ -1,0 +1,1 @@
+"""Slicing: fundamental cells of discrete subgroups, and integration over them."""
