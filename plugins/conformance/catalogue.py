@@ -12,11 +12,20 @@ from equirom.plugins.conformance.report import Report, Result
 from equirom.plugins.plugin import BUILTIN, Plugin, Provider, describe, signature
 from equirom.plugins.registry import installed, providers, troubles
 
+SHIFTS = f"{BUILTIN}:translation"  # What bases and models are tried on.
 # What an outside plugin says in its `equirom_examples` hook.
 BUILTIN_EXAMPLES: dict[str, list[dict[str, Any]]] = {
     "translation": [{}, {"dim": 2}],
     "cylinder": [{}, {"steps": 8, "period": 8.0}],
-    "product": [{"factors": ["equirom:so2", "equirom:affine"]}],
+    "product": [
+        {"factors": ["equirom:so2", "equirom:affine"]},
+        {"factors": ["equirom:scale_ladder", "equirom:affine"]},
+    ],
+    "cyclic": [{"order": 8}],
+    "dihedral": [{"order": 5}],
+    "orientations": [{"order": 6}],
+    "scale_orientations": [{"order": 4}],
+    "subgroup": [{"parent": "equirom:se2", "generators": [[1.0, 0.0, 0.0], [0.0, 1.5, 0.0]]}],
     "semidirect": [{"linear": "equirom:o2"}],
 }
 
@@ -50,21 +59,20 @@ class Subject:
             return [Result("load", "", "failed", note=trouble) for trouble in troubles([self.plugin])]
         if provider.kind not in lookup.INTERFACES:
             return [Result("build", "", "skipped", note=f"there are no checks for a {provider.kind}")]
-        # A basis is tried on shifts of a line, and a model on the built-in basis for them.
-        parts: list[Any] = [] if provider.kind == "group" else [lookup.group(f"{BUILTIN}:translation")]
-        if provider.kind == "model":
-            parts = [lookup.basis(f"{BUILTIN}:steerable_pod", *parts, ranks=[1], progress=False)]
+        options, parts = dict(self.options), list[Any]()
+        if provider.kind == "basis":
+            group = options.pop("group", SHIFTS)
+            parts = [lookup.group(group) if isinstance(group, str) else group]
+        elif provider.kind == "model":
+            parts = [lookup.basis(f"{BUILTIN}:steerable_pod", SHIFTS, ranks=[1], progress=False)]
         expected = signature(provider.factory)
-        if (first := next(iter(expected.parameters), None)) in self.options and first == "group":
-            parts = []
+        expected.bind_partial(*parts, **options)  # A wrong option is a failure, but a missing one is not.
         try:
-            expected.bind(*parts, **self.options)
-        except TypeError as error:
-            if self.options or "missing" not in str(error):
-                raise
+            expected.bind(*parts, **options)
+        except TypeError as missing:
             fix = "give options in the equirom_examples hook, or with --option"
-            return [Result("build", "", "skipped", note=f"{error}; {fix}")]
-        built = lookup.build(provider, *parts, **self.options)
+            return [Result("build", "", "skipped", note=f"{missing}; {fix}")]
+        built = lookup.build(provider, *parts, **options)
         if provider.kind == "model":
             unsaved = {key: value for key, value in self.options.items() if callable(value)}
             return check_model(built, None, **unsaved).results

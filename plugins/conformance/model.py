@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 
 from equirom.bases import Snapshots
+from equirom.groups import DiscreteSubgroup
 from equirom.plugins.conformance.basis import FIT, STEERING, moving_pulse, precisions, small_move
-from equirom.plugins.conformance.report import ROUND_OFF, Checklist, Report, difference
+from equirom.plugins.conformance.report import ROUND_OFF, Checklist, NotApplicableError, Report, difference
 from equirom.plugins.conformance.saving import reloaded
 from equirom.roms import ReducedModel
 
 TRAINING_SHARE = 2 / 3
-FORECAST = 5e-2  # Standing still errs by four times as much on the default data.
+FORECAST = 5e-2  # Standing still errs by three times as much on the default data.
 TIME_STEPPING = 1e-3  # Two routes to one time may take different steps.
 
 
@@ -37,6 +38,11 @@ class ModelCase:
     def later(self) -> Tensor:
         """The times after the training ones."""
         return self.parts[1].times
+
+    def require_steady_motion(self) -> None:
+        """Skip a check that compares times, if the default pulse can only jump from element to element."""
+        if self._given is None and isinstance(self._template.basis.group, DiscreteSubgroup):
+            raise NotApplicableError("a discrete group cannot carry the default pulse steadily; give data")
 
     @cached_property
     def model(self) -> ReducedModel:
@@ -91,12 +97,14 @@ def start(case: ModelCase) -> float:
 @CHECKS.add(FORECAST)
 def forecast(case: ModelCase) -> float:
     """Predictions match snapshots from after the training ones."""
+    case.require_steady_motion()
     return difference(case.model.predict(case.later), case.parts[1].fields)
 
 
 @CHECKS.add(FORECAST)
 def past(case: ModelCase) -> float:
     """Times before that of the initial state give the past."""
+    case.require_steady_motion()
     training = case.parts[0]
     return difference(case.model.predict(training.times, case.model.state[-1]), training.fields)
 
@@ -104,6 +112,7 @@ def past(case: ModelCase) -> float:
 @CHECKS.add(TIME_STEPPING)
 def restart(case: ModelCase) -> float:
     """A forecast that is stopped and resumed ends as one that is not."""
+    case.require_steady_motion()
     model, middle = case.model, len(case.later) // 2
     whole = model.forecast(case.later)
     return difference(model.predict(case.later[middle:], whole[middle]), model.decode(whole[middle:]))

@@ -106,8 +106,8 @@ class Samples:
 
     @cached_property
     def gentle_directions(self) -> Tensor:
-        """Three directions, each halved until it reaches a gentle element."""
-        directions = self.directions(2)[:3]
+        """Two directions, each halved until it reaches a gentle element."""
+        directions = self.directions(2)[:2]
         for _ in range(MAX_HALVINGS):
             if (gentle := self.is_gentle(self.reach(directions))).all():
                 return directions

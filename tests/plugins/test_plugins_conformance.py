@@ -7,7 +7,7 @@ import torch
 
 import equirom as er
 from equirom.bases import State, SteerableBasis, SteerablePOD
-from equirom.groups import O2, SO2, Group, LieGroup, Translation
+from equirom.groups import O2, SO2, Cyclic, DiscreteSubgroup, Group, LieGroup, Translation
 from equirom.groups.fields.fourier import FourierAction, Phases
 from equirom.plugins.conformance import (
     action,
@@ -18,6 +18,7 @@ from equirom.plugins.conformance import (
     group,
     lie_group,
     model,
+    subgroup,
     subjects,
 )
 from equirom.plugins.conformance.basis import moving_pulse
@@ -116,6 +117,12 @@ def leaving(*arguments):
     raise SystemExit
 
 
+def turns(*angles, **methods):
+    """Return these fractions of a turn, as if they were a subgroup."""
+    elements = math.tau * torch.tensor(angles, dtype=torch.float64)[:, None]
+    return variant(DiscreteSubgroup, parent=SO2(), elements=elements, **methods)()
+
+
 WRONG_GROUPS = [
     ("identity", variant(Bare, identity=lambda self: torch.tensor([0.0, 1.0]).double())()),
     ("identity", variant(Bare, compose=lambda self, g, h: Bare().compose(g, h).double())()),
@@ -141,6 +148,11 @@ WRONG_GROUPS = [
     ("haar_density", variant(SO2, haar_density=lambda self, v: v[..., 0].cos())()),
     ("gradients", variant(Translation, log=lambda self, g: g.sign() * g.square().sqrt())()),
     ("gradients", variant(Translation, log=lambda self, g: g.detach())()),
+    ("closure", turns(0, 0.25, 0.5)),
+    ("closure", turns(0.5)),
+    ("distinct", turns(0, 0.5, 1)),
+    ("rounding", turns(0, 0.5, nearest=lambda self, g: g)),
+    ("tiling", turns(0, 0.5, cell=Cyclic(3).cell)),
     ("transform", shifts(at=lambda self, g: FourierAction.at(self, -g))),
     ("vectors", variant(SO2, transform=lambda self, g, f, grid, components=0: SO2().transform(g, f, grid))()),
     ("coefficients", shifts(analyse=lambda self, f: 2 * FourierAction.analyse(self, f))),
@@ -201,6 +213,19 @@ WRONG_MODELS = [
 ]
 
 
+GROUP_MODULES = [group, lie_group, subgroup, action]
+
+
+@pytest.fixture
+def alone(monkeypatch, check):
+    """Leave only the check under test in the suite."""
+    for module in [*GROUP_MODULES, basis, model]:
+        kept = {
+            function: limit for function, limit in module.CHECKS.checks.items() if function.__name__ == check
+        }
+        monkeypatch.setattr(module.CHECKS, "checks", kept)
+
+
 def names(table):
     return [name for name, _ in table]
 
@@ -213,24 +238,24 @@ def failures(report):
 
 
 @pytest.mark.parametrize(("check", "wrong"), WRONG_GROUPS, ids=names(WRONG_GROUPS))
-def test_a_wrong_group_is_caught(check, wrong):
+def test_a_wrong_group_is_caught(alone, check, wrong):
     assert check in failures(check_group(wrong))
 
 
 @pytest.mark.parametrize(("check", "wrong"), WRONG_BASES, ids=names(WRONG_BASES))
-def test_a_wrong_basis_is_caught(check, wrong):
+def test_a_wrong_basis_is_caught(alone, check, wrong):
     data = moving_pulse(Translation(), torch.float64)
     assert check in failures(check_basis(wrong(Translation()), data))
 
 
 @pytest.mark.parametrize(("check", "wrong"), WRONG_MODELS, ids=names(WRONG_MODELS))
-def test_a_wrong_model_is_caught(check, wrong):
+def test_a_wrong_model_is_caught(alone, check, wrong):
     assert check in failures(check_model(wrong(Centroid(Translation()))))
 
 
 def test_every_check_has_a_mistake_to_catch():
     for modules, table in [
-        ([group, lie_group, action], WRONG_GROUPS),
+        (GROUP_MODULES, WRONG_GROUPS),
         ([basis], WRONG_BASES),
         ([model], WRONG_MODELS),
     ]:
@@ -247,12 +272,16 @@ def test_the_required_methods_are_enough():
     report.require()
     assert {result.check for result in report.having("skipped")} == {"exp_and_log", "generators"}
     assert all(result.note for result in report.having("skipped"))
+    check_group(turns(0, 1 / 3, 5 / 3)).require()
     check_basis(Centroid(Translation())).require()
     check_model(Drift(Centroid(Translation()))).require()
 
 
-def test_a_model_passes_on_a_basis_without_frames():
+def test_a_model_passes_without_frames_and_on_a_discrete_group():
     check_model(er.model("opinf", er.basis("pod"))).require()
+    report = check_model(er.model("opinf", er.basis("steerable_pod", er.group("cylinder", steps=32), [1])))
+    report.require()
+    assert {result.check for result in report.having("skipped")} == {"forecast", "past", "restart"}
 
 
 def test_an_element_may_have_several_forms():

@@ -1,4 +1,4 @@
-import os
+import runpy
 import subprocess
 import sys
 import tomllib
@@ -6,27 +6,24 @@ from pathlib import Path
 
 import pytest
 
-from equirom.plugins import scaffold
+from equirom.plugins import registry, scaffold
 
 ROOT = Path(__file__).parents[2]
 
 
-def test_a_new_plugin_builds_and_passes_its_own_tests(tmp_path, site, equirom):
+def test_a_new_plugin_builds_and_passes_its_own_tests(tmp_path, site, equirom, monkeypatch):
     assert equirom("new-plugin", "Equirom_my-flow", "--into", tmp_path).exit_code == 0
     project = tmp_path / "Equirom_my-flow"
     assert tomllib.loads((project / "pyproject.toml").read_text())["project"]["dependencies"] == []
     pytest.importorskip("hatchling")
     pip = [sys.executable, "-m", "pip", "install", "--no-index", "--no-build-isolation", "--target", site]
     subprocess.run([*pip, project], check=True, capture_output=True)
-    path = os.pathsep.join([str(site), *filter(None, [os.environ.get("PYTHONPATH")])])
-    tests = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q"],
-        cwd=project,
-        env=os.environ | {"PYTHONPATH": path},
-        capture_output=True,
-        text=True,
-    )
-    assert "1 passed" in tests.stdout, tests.stdout
+    monkeypatch.syspath_prepend(site)
+    registry._discovered.cache_clear()
+    test = runpy.run_path(project / "tests/test_conformance.py")["test_conformance"]
+    (subject,) = test.pytestmark[0].args[1]
+    assert str(subject) == "group equirom-my-flow:my_flow"
+    test(subject)
 
 
 BAD_NAMES = [

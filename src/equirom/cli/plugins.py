@@ -44,7 +44,9 @@ def check(
         list[str] | None,
         typer.Option(metavar="KEY=VALUE", help="An option for the factory. VALUE is JSON, or else text."),
     ] = None,
-    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show every measured error.")] = False,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", "-v", help="Show every measured error, as naming a target does.")
+    ] = False,
 ) -> None:
     """Run the conformance suite. The exit status is 1 if a check fails, or if none could run."""
     from equirom.plugins.conformance import subjects
@@ -55,9 +57,10 @@ def check(
     for subject in chosen:
         reports.append(report := subject.check())
         _say(report.summary)
-        for result in report.results:
-            if verbose or targets or result.status != "passed":
-                _say(f"  {result}")
+        # In brief, each check that did not pass gets one line, whichever precisions it concerns.
+        brief = {(r.check, r.status): r for r in report.results if r.status != "passed"}
+        for result in report.results if verbose or targets else brief.values():
+            _say(f"  {result}")
     passed, failed = sum(r.passed for r in reports), sum(bool(r.having("failed")) for r in reports)
     _say(f"{passed} passed, {failed} failed, {len(reports) - passed - failed} not checked")
     raise typer.Exit(1 if failed or not passed else 0)
