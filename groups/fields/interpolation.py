@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 OPEN_TAPS = 12
 PERIODIC_TAPS = 18  # Periodic data is often spectrally accurate, and is worth a longer kernel.
-WORK_FACTOR = 2  # A pass holds about this many arrays of a field's size.
+WORK_FACTOR = 4  # A pass holds about this many arrays of a field's size.
 
 
 class Resampling(Motion):
@@ -57,8 +57,9 @@ class Resampling(Motion):
         result = fields.new_empty(fields.shape)
         # Autograd keeps every work array anyway, and would make a full-size gradient for each chunk.
         work = 0 if is_differentiated(fields) or is_differentiated(self._g) else WORK_FACTOR * size
-        for elements, passes in self._routes:
-            for rows in chunks(len(elements), layers * work):
+        for elements, span, passes in self._routes:
+            for run in chunks(len(span), layers * work):
+                rows = slice(span[run].start, span[run].stop)
                 chosen = elements[rows]
                 for part in chunks(layers, work):
                     values = fields[:, part].index_select(0, chosen)

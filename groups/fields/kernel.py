@@ -3,7 +3,7 @@
 Everett's formula writes the value at `s` between two samples as `E(1 - s) f₀ + E(s) f₁`, where `E` is a
 polynomial in the second difference `λ`. A wave `k` has `λ = -4 sin²(k/2)`, and is reproduced if
 `E = sin(ks) / sin k`. Lagrange interpolation spends every degree of `E` on `k = 0`. This kernel spends
-four there and the rest on shorter waves, which makes it about ten times as accurate on resolved fields.
+four there and the rest on shorter waves, where a resolved field has most of its error.
 """
 
 from functools import cache
@@ -13,6 +13,8 @@ import torch
 from numpy.polynomial import polynomial
 from numpy.typing import NDArray
 from torch import Tensor
+
+from equirom.groups.tensors import chunks
 
 FLAT_DEGREES = 4  # Polynomials of degree below twice this are reproduced exactly.
 DESIGN_WIDTH = 2.4  # In cells: the σ of the Gaussian on which the error is least.
@@ -45,13 +47,14 @@ def stencil(positions: Tensor, taps: int) -> tuple[Tensor, Tensor]:
     """Return the first index `(...)` and the weights `(..., taps)` that interpolate at fractional indices."""
     if taps == 1:
         return positions.round().long(), torch.ones_like(positions)[..., None]
-    whole = positions.detach().floor()
-    fraction = (positions - whole).flatten()
-    powers = [torch.stack([fraction, 1 - fraction])]
-    for square in [powers[0].square()] * (ODD_POWERS - 1):
-        powers.append(powers[-1] * square)
-    table = positions.new_tensor(_table(taps))
-    weights = torch.cat(powers).T @ torch.stack([table, table.flip(1)], dim=1).flatten(0, 1)
+    whole, table = positions.detach().floor(), positions.new_tensor(_table(taps))
+    fractions, table = (positions - whole).flatten(), torch.stack([table, table.flip(1)], dim=1).flatten(0, 1)
+    weights = fractions.new_empty(len(fractions), taps)
+    for part in chunks(len(fractions), 4 * len(table)):
+        powers = [torch.stack([fractions[part], 1 - fractions[part]])]
+        for square in [powers[0].square()] * (ODD_POWERS - 1):
+            powers.append(powers[-1] * square)
+        weights[part] = torch.cat(powers).T @ table
     return whole.long() - (taps // 2 - 1), weights.view(*positions.shape, taps)
 
 

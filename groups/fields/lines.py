@@ -43,22 +43,16 @@ def _is_plain(tensor: Tensor) -> bool:
 
 def _fused(lines: Tensor, start: Tensor, weights: Tensor, count: int) -> Tensor:
     batch, taps = lines.shape[:-1], weights.shape[-1]
-    result = lines.new_empty(*batch, count + SPARE)
     # Neighbours in memory go innermost, so that a strided line finds its samples in the cache.
     order = sorted(range(len(batch)), key=lambda axis: -lines.stride()[axis])
+    lead = (None,) * (LINE_AXES - len(batch))
     source, offsets, factors = (
-        part.detach()
-        .resolve_conj()
-        .expand(*batch, -1)
-        .permute(*order, -1)[(None,) * (LINE_AXES - len(batch))]
+        part.expand(*batch, -1).permute(*order, -1)[lead].numpy(force=True)
         for part in (lines, start[..., None], weights)
     )
-    target = result.view(*source.shape[:-1], -1)
-    loop = _compile(taps, source.numpy().dtype, factors.numpy().dtype)
-    loop(source.numpy(), offsets.numpy(), factors.numpy(), target.numpy(), count)
-    return result.view(*(batch[axis] for axis in order), -1).movedim(list(range(len(batch))), order)[
-        ..., :count
-    ]
+    result = lines.new_empty(*(batch[axis] for axis in order), count + SPARE)
+    _compile(taps, source.dtype, factors.dtype)(source, offsets, factors, result[lead].numpy(), count)
+    return result[..., :count].movedim(list(range(len(batch))), order)
 
 
 @cache

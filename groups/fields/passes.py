@@ -28,21 +28,21 @@ class Pass(ABC):
         """Apply the adjoint of `apply`."""
 
 
-@dataclass
 class Reorder(Pass):
-    """Puts the axes in another order, and then reverses some."""
+    """Permutes and reverses axes. `codes` holds each new axis's old axis, counted from 1 and signed."""
 
-    order: Sequence[int]
-    flipped: Sequence[int]
+    def __init__(self, codes: Sequence[int]) -> None:
+        self._order = [1 + abs(code) for code in codes]
+        self._flipped = [2 + axis for axis, code in enumerate(codes) if code < 0]
 
     def apply(self, values: Tensor, rows: slice) -> Tensor:
-        return self._flip(values.permute(0, 1, *(2 + axis for axis in self.order)))
+        return self._flip(values.permute(0, 1, *self._order))
 
     def adjoint(self, values: Tensor, rows: slice) -> Tensor:
-        return self._flip(values).movedim(list(range(2, values.ndim)), [2 + axis for axis in self.order])
+        return self._flip(values).movedim(list(range(2, values.ndim)), self._order)
 
     def _flip(self, values: Tensor) -> Tensor:
-        return values.flip([2 + axis for axis in self.flipped]) if self.flipped else values
+        return values.flip(self._flipped) if self._flipped else values
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """The cheapest accurate way to resample by each element, chosen by what its map is."""
 
+import itertools
 import math
 from functools import cached_property
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from torch import Tensor
 from equirom.groups.fields.cells import ROUND_OFF, SINGLE_ROUND_OFF, Cells
 from equirom.groups.fields.fourier import FourierAction
 from equirom.groups.fields.lines import is_differentiated
-from equirom.groups.fields.passes import Pass, Sample, Wrap
+from equirom.groups.fields.passes import Pass, Reorder, Sample, Wrap
 from equirom.groups.fields.shears import orientations, shear_passes
 
 MAX_ELONGATION = 16  # A stretch's matrix may be this many times as large as a field.
@@ -18,9 +19,10 @@ COPY, SHEARS, POINTWISE, CURVED = range(4)
 
 
 class Route(NamedTuple):
-    """The indices of some elements of a batch, and the passes that serve them."""
+    """Passes that were made for these `elements` of a batch, and that serve the `span` of them."""
 
     elements: Tensor
+    span: range
     passes: list[Pass]
 
 
@@ -60,25 +62,29 @@ class Router:
         if not varies:
             kinds[self._lands_on_grid(matrix, offset, tolerance)] = COPY
         kinds[~straight] = CURVED
-        turns = orientations(matrix.detach()) * (kinds == SHEARS)[:, None]
         shifted = shifts.abs().amax(1).gt(ROUND_OFF) | (varies and any(cells.grid.periodic))
-        keys, labels = torch.cat([kinds[:, None], shifted[:, None], turns], 1).unique(
-            dim=0, return_inverse=True
-        )
+        turns = orientations(matrix.detach())
+        # Maps of like orientation and size go side by side, so that they need work arrays of like size.
+        labels = turns.unique(dim=0, return_inverse=True)[1]
+        order = matrix.detach().abs().sum((1, 2)).argsort()
+        order = order[labels[order].argsort(stable=True)]
 
         routes = []
-        # Like maps go side by side, so that they need work arrays of like size.
-        order = matrix.detach().abs().sum((1, 2)).argsort()
-        for label, (kind, wrapped, *_) in enumerate(keys.tolist()):
-            elements = order[labels[order] == label]
-            if kind == SHEARS:
-                negligible = -1 if varies else ROUND_OFF
-                passes = shear_passes(matrix[elements], offset[elements], shape, self.taps, negligible, dtype)
-            else:
-                passes = [self._sample(kind, *(x[elements] for x in (inverse, matrix, offset, wraps)))]
-            if wrapped:
-                passes.append(Wrap(self._fourier, (shifts[elements] * cells.steps)[:, cells.periodic]))
-            routes.append(Route(elements, passes))
+        for kind, wrapped in sorted(set(zip(kinds.tolist(), shifted.tolist(), strict=True))):
+            elements = order[((kinds == kind) & (shifted == wrapped))[order]]
+            last = (
+                [Wrap(self._fourier, (shifts[elements] * cells.steps)[:, cells.periodic])] if wrapped else []
+            )
+            if kind != SHEARS:
+                sample = self._sample(kind, *(x[elements] for x in (inverse, matrix, offset, wraps)))
+                routes.append(Route(elements, range(len(elements)), [sample, *last]))
+                continue
+            negligible = -1 if varies else ROUND_OFF
+            passes = shear_passes(matrix[elements], offset[elements], shape, self.taps, negligible, dtype)
+            stop = 0
+            for codes, run in itertools.groupby(turns[elements].tolist()):
+                span = range(stop, stop := stop + len(list(run)))
+                routes.append(Route(elements, span, [Reorder(codes), *passes, *last]))
         return routes
 
     def _check(self, inverse: Tensor, matrix: Tensor, straight: Tensor, tolerance: float) -> None:

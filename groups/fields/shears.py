@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from equirom.groups.fields.kernel import stencil
-from equirom.groups.fields.passes import Pass, Reorder, Shear, Stretch
+from equirom.groups.fields.passes import Pass, Shear, Stretch
 
 
 class Factor(NamedTuple):
@@ -69,9 +69,9 @@ def _extents(factors: Sequence[Factor], centre: Tensor, box: Tensor, halo: int, 
 
     Going `back` finds what the result depends on, and going forth finds where values are not zero.
     """
-    eye = torch.eye(len(box)).to(centre)
+    eye = torch.eye(box.shape[1]).to(centre)
     # A zonotope: the first column is its centre, and the others span it.
-    body, ends = torch.cat([centre.detach()[..., None], (eye * box).expand(len(centre), -1, -1)], dim=2), []
+    body, ends = torch.cat([centre.detach()[..., None], eye * box[:, None]], dim=2), []
     for axis, row, _ in reversed(factors) if back else factors:
         row, reach = row.detach()[:, None], (halo * eye[:, axis, None]).expand(len(body), -1, -1)
         if back:
@@ -92,19 +92,18 @@ def shear_passes(
 ) -> list[Pass]:
     """Return passes that sample fields of this `shape` at `matrix @ index + offset`, with zero outside.
 
-    All elements must have the same `orientations`.
+    Each element's field must first be reordered to its `orientations`.
     """
-    codes = orientations(matrix[:1].detach())[0]
+    codes, counts = orientations(matrix.detach()), offset.new_tensor(shape)
     order, signs = codes.abs() - 1, codes.sign()
-    counts = offset.new_tensor(shape)
-    passes: list[Pass] = [Reorder(order.tolist(), (signs < 0).nonzero()[:, 0].tolist())]
-    factors = factorise(matrix[:, order] * signs[:, None], negligible)
+    factors = factorise(matrix.take_along_dim(order[..., None], 1) * signs[..., None], negligible)
     # Each axis of the work array samples the coordinates `origin + index`.
-    origin = -(offset[:, order] * signs + (counts[order] - 1) * (signs < 0))
-    old, new = (counts[order] - 1) / 2, (counts - 1) / 2
+    origin = -(offset.gather(1, order) * signs + (counts[order] - 1) * (signs < 0))
+    old, new = (counts[order] - 1) / 2, (counts.expand_as(origin) - 1) / 2
     held = _extents(factors, origin + old, old, taps // 2, back=False)
-    needed = _extents(factors, new.expand_as(origin), new, taps // 2, back=True)
-    origins, lengths = list(origin.unbind(1)), [[shape[axis]] * len(origin) for axis in order.tolist()]
+    needed = _extents(factors, new, new, taps // 2, back=True)
+    origins, lengths = list(origin.unbind(1)), counts[order].T.long().tolist()
+    passes: list[Pass] = []
     for k, (axis, row, stretches) in enumerate(factors):
         if any(later.axis == axis for later in factors[k + 1 :]):
             first = torch.maximum(held[k][0], needed[k][0]).floor()
