@@ -1,5 +1,6 @@
 """Several frames, each with its own pose in a group and its own modes."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,7 +12,7 @@ from torch import Tensor
 from equirom.bases.fitting.encoding import locate
 from equirom.bases.fitting.growth import Plan, latent_size
 from equirom.bases.fitting.pipeline import STAGES, fit_frames, narrowed, search_sketch
-from equirom.bases.fitting.placement import settle
+from equirom.bases.fitting.placement import resampled, settle
 from equirom.bases.fitting.problem import Frame, Problem, all_modes, pieces, with_modes
 from equirom.bases.fitting.timeline import Timeline
 from equirom.bases.modal import MAX_SIZE, TOLERANCE, ModalBasis, magnitude, signed
@@ -40,7 +41,8 @@ class SteerablePOD(ModalBasis):
     refine
         Whether known poses are only a first guess.
     tolerance
-        The relative error at which to stop adding frames and modes. The noise floor stops them too.
+        The error at which to stop adding frames and modes, relative to the data less their mean.
+        The noise floor stops them too.
     max_size
         The largest latent size to choose: amplitudes plus pose coordinates.
     progress
@@ -77,11 +79,14 @@ class SteerablePOD(ModalBasis):
             runs[0].fields,
             [len(run) for run in runs],
         )
+        if not group.continuous.dim:
+            raise ValueError(f"{group} cannot move anything; use the basis 'pod'")
         paths = self._given_paths(group, lengths, like.device)
         with Progress(STAGES, self._progress) as progress:
             problem, scale = _problem(group, runs)
             problem = replace(problem, moving=paths is None or self._refine, report=progress.report)
-            plan = Plan(self._wanted, max(self.tolerance, 1e-12), self.max_size, new_frames=paths is None)
+            tolerance = max(self.tolerance * _variation(problem, runs[0]), 1e-12)
+            plan = Plan(self._wanted, tolerance, self.max_size, new_frames=paths is None)
             least = [1] * (1 if paths is None else paths.shape[1])
             if self._wanted is None and not plan.admits(least, problem):
                 raise ValueError(
@@ -123,9 +128,8 @@ class SteerablePOD(ModalBasis):
         )
         trained = [Frame(poses.to(problem.widths), *rest) for poses, *rest in zip(*parts, strict=True)]
         coarse = replace(narrowed(problem, sketch), widths=sketch.action.widths(all_modes(trained)))
-        frames = with_modes(
-            locate(coarse, trained, self.error, self._expected(coarse, trained, data.times)), modes
-        )
+        expected = resampled(problem.group, trained, self.reference.times, data.times)
+        frames = with_modes(locate(coarse, trained, self.error, expected), modes)
         # Whole steps must be counted before the amplitudes are final.
         frames = [replace(frame, poses=self.group.nearest(frame.poses)) for frame in frames]
         problem = replace(problem, widths=coarse.widths, moving=self.group is problem.group)
@@ -196,20 +200,6 @@ class SteerablePOD(ModalBasis):
         left = sorted(frames, key=lambda frame: -round(float(energy(frame.modes)), 9))
         return [left.pop([frame.rank for frame in left].index(rank)) for rank in self._wanted or []] or left
 
-    def _expected(self, problem: Problem, trained: Sequence[Frame], times: Tensor) -> list[Frame]:
-        """Return the training frames at `times`, carried on from the nearest earlier row at its speed."""
-        known = self.reference.times
-        rows = (torch.searchsorted(known, times, right=True) - 1).clamp_min(0)
-        if len(known) == 1:
-            return [frame.rows(rows) for frame in trained]
-        before = rows.clamp_max(len(known) - 2)
-        share = ((times - known[rows]) / known.diff()[before])[:, None].to(problem.widths)
-        lie, frames = problem.group, []
-        for frame in trained:
-            step = lie.log(lie.between(frame.poses[before], frame.poses[before + 1]))
-            frames.append(replace(frame.rows(rows), poses=lie.step(frame.poses[rows], share * step)))
-        return frames
-
 
 def _problem(group: Group, runs: Sequence[Snapshots], complex_modes: bool = False) -> tuple[Problem, float]:
     """Return the snapshots as a problem of unit norm in double precision, and the norm."""
@@ -225,3 +215,10 @@ def _problem(group: Group, runs: Sequence[Snapshots], complex_modes: bool = Fals
     timeline, lie = Timeline.joining([run.times for run in runs], data.device), group.continuous
     widths = data.real.new_ones(lie.dim)  # Sketches measure their own.
     return Problem(lie, action, data, timeline, widths, action.noise(data), moving=True), scale * norm
+
+
+def _variation(problem: Problem, like: Snapshots) -> float:
+    """Return the share of the data's norm that is left once each channel's mean is taken out."""
+    mean = problem.action.synthesise(problem.data.mean(0)[None]).flatten(2).mean(2)
+    constant = float(energy(mean)) * math.prod(like.grid.shape) * len(problem.data)
+    return math.sqrt(max(1 - constant / problem.energy, 0))

@@ -61,7 +61,13 @@ def _image(axes: Axes, values: Tensor, x: Tensor, y: Tensor, labels: tuple[str, 
     limit, signed = float(values.abs().max()) or 1.0, bool((values < 0).any())
     colours, lowest = ("RdBu_r", -limit) if signed else ("Greys", 0.0)
     mesh = axes.pcolormesh(
-        x[i].numpy(), y[j].numpy(), values[i, j].T.cpu().numpy(), cmap=colours, vmin=lowest, vmax=limit, rasterized=True
+        x[i].numpy(),
+        y[j].numpy(),
+        values[i, j].T.cpu().numpy(),
+        cmap=colours,
+        vmin=lowest,
+        vmax=limit,
+        rasterized=True,
     )
     axes.figure.colorbar(mesh, ax=axes)
     axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())

@@ -15,6 +15,7 @@ from equirom.groups.tensors import chunks, energy
 from equirom.roms.base import ReducedModel
 
 STEADY = 0.02  # A speed that varies by less than this share of itself is reported as one number.
+VISIBLE = 0.01
 POOR_FORECAST = 0.1
 CURVE_ENTRIES = 1 << 26  # The most values to decode for the curve of error against size.
 
@@ -77,8 +78,14 @@ class Report:
         travelled = self.model.basis.group.continuous.develop(path.double()).cpu()
         lag = math.ceil(len(times) / 20)
         local = (travelled[lag:] - travelled[:-lag]) / (times[lag:] - times[:-lag])[:, None]
-        parts = []
-        for mean, column in zip(travelled[-1] / (times[-1] - times[0]), local.T, strict=True):
+        # A frame has no pose to speak of while it is invisible.
+        strength = self.model.state.amplitudes.split(self.ranks, 1)[k].abs().amax(1).cpu()
+        visible = strength >= VISIBLE * strength.max()
+        seen = visible[lag:] & visible[:-lag]
+        local = local[seen] if seen.any() else local
+        first, last = visible.nonzero()[[0, -1], 0] if visible.sum() > 1 else (0, -1)
+        means, parts = (travelled[last] - travelled[first]) / (times[last] - times[first]), []
+        for mean, column in zip(means, local.T, strict=True):
             changes = column.max() - column.min() > STEADY * local.abs().max()
             parts.append(
                 f"{mean + 0:.4g}" + (f" (from {column.min():.3g} to {column.max():.3g})" if changes else "")

@@ -1,5 +1,6 @@
 """Ways out of the local minima that greedy growth ends in. Each yields fits with the same ranks."""
 
+import heapq
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -8,16 +9,27 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
-from equirom.bases.fitting.growth import Plan, frame_along, gains_along, grow, merits, polish, widened
+from equirom.bases.fitting.growth import (
+    Plan,
+    candidate_paths,
+    frame_along,
+    gains_along,
+    grow,
+    merits,
+    polish,
+    widened,
+)
 from equirom.bases.fitting.peaks import find_peaks
 from equirom.bases.fitting.placement import filled, relocate, templates
 from equirom.bases.fitting.problem import Fit, Frame, Problem
 from equirom.bases.fitting.refine import best_modes, refine
 from equirom.bases.fitting.timeline import PolynomialTimeline
-from equirom.bases.fitting.tracking import jump, track, unwrap
+from equirom.bases.fitting.tracking import DISTINCT, jump, track, unwrap
 from equirom.groups.tensors import energy
 
 DEGREES = (2, 4, 6, 9)
+STRAIGHT = 1e-8  # Bending, in widths squared, that counts as none.
+SEEDS = 8
 MIN_RECORD = 24  # Fewer snapshots say too little about the shape of a path.
 MAX_VALLEY_RANK = 6  # With more modes than this, a frame is no longer sensitive to wobbles of its path.
 MEETING = 4.0  # Structures that come this many widths near each other may have been confused.
@@ -30,6 +42,29 @@ def relocated(fit: Fit) -> Iterator[Fit]:
     rows = worst.indices[worst.values > 2 * losses.median()]
     if len(rows) and (frames := relocate(fit, rows, losses, [templates(frame) for frame in fit.frames])):
         yield polish(fit, frames)
+
+
+def reseeded(fit: Fit) -> Iterator[Fit]:
+    """Put one frame on a path tracked in the data itself, and let the others give up what it explains.
+
+    A frame can carry a structure of nearly its own speed along, and leave only the difference to another.
+    """
+    problem = fit.problem
+    if len(fit.frames) == 1:
+        return
+    pool = candidate_paths(problem, problem.data, track, attempt=1)
+    pool = pool[:, problem.distances(pool, fit.paths).amin(1) > DISTINCT]
+    if not pool.numel():
+        return
+    order = merits(problem, pool, gains_along(problem, pool, problem.data, 1)).argsort(descending=True)
+    seeds = [frame_along(problem, pool[:, i], problem.data, max(fit.ranks)) for i in order[:SEEDS]]
+    trials = (
+        best_modes(problem, [*fit.frames[:k], seed.terms(slice(rank)), *fit.frames[k + 1 :]], fit.ridge)
+        for k, rank in enumerate(fit.ranks)
+        for seed in seeds
+    )
+    for trial in heapq.nsmallest(2, trials, key=lambda trial: trial.loss):
+        yield refine(trial, 4, 0.1)
 
 
 def reranked(fit: Fit) -> Iterator[Fit]:
@@ -85,10 +120,14 @@ def marched(fit: Fit) -> Iterator[Fit]:
         yield Fit(problem, part.frames)
 
 
-def swapped(fit: Fit) -> Iterator[Fit]:
-    """Exchange two frames' paths from a time at which their structures meet."""
+def swapped(fit: Fit, most_bending: float = 5.0) -> Iterator[Fit]:
+    """Exchange two frames' paths from a time at which they meet, unless that bends them this much more."""
     problem, count = fit.problem, len(fit.residual)
-    if count < MIN_RECORD or not (detectors := problem.action.detectors(problem.data)):
+    if (
+        count < MIN_RECORD // 2
+        or len(fit.frames) == 1
+        or not (detectors := problem.action.detectors(problem.data))
+    ):
         return
     modes = torch.stack([frame.modes[0] for frame in fit.frames])
     places = problem.group.compose(fit.paths, find_peaks(problem, modes, detectors[-1], 1).poses[:, 0])
@@ -96,6 +135,7 @@ def swapped(fit: Fit) -> Iterator[Fit]:
         (bending, pair, paths)
         for pair in itertools.combinations(range(len(modes)), 2)
         for bending, paths in _exchanges(problem, places[:, pair])
+        if bending < most_bending
     ]
     for _, pair, paths in sorted(options, key=lambda option: option[0])[:3]:
         fields, frames = fit.without(*pair).residual, list(fit.frames)
@@ -110,8 +150,7 @@ def retracked(fit: Fit) -> Iterator[Fit]:
     for k, frame in enumerate(fit.frames):
         fields, own = fit.without(k).residual, templates(frame)
         paths = track(problem, fields, [own, own[:1], *problem.action.detectors(fields)])
-        change = problem.develop(paths) - problem.develop(frame.poses)[:, None]
-        paths = paths[:, (change - change.mean(0)).square().mean(0).sum(-1) > 0.1**2]
+        paths = paths[:, problem.distances(paths, frame.poses[:, None])[:, 0] > DISTINCT]
         if paths.numel():
             best = merits(problem, paths, gains_along(problem, paths, fields, frame.rank)).argmax()
             new = frame_along(problem, paths[:, best], fields, frame.rank)
@@ -168,5 +207,4 @@ def _exchanges(problem: Problem, pair: Tensor) -> Iterator[tuple[float, Tensor]]
         exchanged = unwrap(problem, torch.cat([pair[:t], pair[t:].flip(1)]))
         old, new = (problem.smooth(paths, reach / 4, apart) for paths in (pair, exchanged))
         before, after = (float(energy(problem.develop(paths[near]).diff(n=2, dim=0))) for paths in (old, new))
-        if after < 5 * before:
-            yield after / before, new
+        yield (after + STRAIGHT) / (before + STRAIGHT), new

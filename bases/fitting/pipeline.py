@@ -23,7 +23,7 @@ from equirom.bases.fitting.problem import (
     with_modes,
 )
 from equirom.bases.fitting.refine import SUPPLE, best_modes, ease, refine
-from equirom.bases.fitting.search import converge, follow, repair, search
+from equirom.bases.fitting.search import converge, follow, repair, search, untangle
 from equirom.bases.fitting.selection import choose, shrink
 from equirom.bases.fitting.tracking import straighten
 from equirom.bases.progress import Progress
@@ -101,6 +101,7 @@ def _discover(problem: Problem, lengths: Sequence[int], plan: Plan) -> Fit:
         lead, spans, longest = problem, [slice(None)], 0
     rows = _thinned(lead)
     fit = choose(lead.rows(rows), plan) if plan.ranks is None else search(lead.rows(rows), plan.ranks)
+    fit = untangle(fit)
     if len(rows) < len(lead.data):
         fit = repair(filled(lead, fit.frames, rows), [relocated])
     if len(spans) == 1:

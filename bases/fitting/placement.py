@@ -10,6 +10,7 @@ from torch import Tensor
 from equirom.bases.fitting.peaks import find_peaks
 from equirom.bases.fitting.problem import EXACT, Fit, Frame, Problem
 from equirom.bases.fitting.tangents import Tangents, damping_scale
+from equirom.groups.lie.base import LieGroup
 from equirom.groups.tensors import chunks, energy
 
 NUDGES = 10
@@ -122,13 +123,26 @@ def _proposals(fit: Fit, patterns: Sequence[Tensor]) -> Iterator[Tensor]:
             yield from placed(moved, other, rest, 1)
 
 
+def resampled(group: LieGroup, frames: Sequence[Frame], known: Tensor, times: Tensor) -> list[Frame]:
+    """Return frames that are given at the `known` times at other `times`, moving on at constant speed."""
+    rows = (torch.searchsorted(known, times, right=True) - 1).clamp_min(0)
+    if len(known) == 1:
+        return [frame.rows(rows) for frame in frames]
+    before = rows.clamp_max(len(known) - 2)
+    share = ((times - known[rows]) / known.diff()[before])[:, None].to(frames[0].poses)
+    steps = (group.log(group.between(frame.poses[before], frame.poses[before + 1])) for frame in frames)
+    return [
+        replace(frame.rows(rows), poses=group.step(frame.poses[rows], share * step))
+        for frame, step in zip(frames, steps, strict=True)
+    ]
+
+
 def filled(problem: Problem, frames: Sequence[Frame], rows: Tensor) -> Fit:
     """Extend frames that are known at increasing `rows` of a problem to all its times."""
-    index = torch.arange(len(problem.data), device=rows.device)
-    source = torch.searchsorted(rows, index).clamp_max(len(rows) - 1)
-    held = [frame.rows(source) for frame in frames]
-    paths = torch.stack([frame.poses for frame in held], dim=1)
-    if len(rows) > 2:
-        paths = problem.smooth(paths, 2.0, rows[source] == index, passes=1)
-    moved = [replace(frame, poses=path) for frame, path in zip(held, paths.unbind(1), strict=True)]
-    return Fit(problem, [frame.balanced() for frame in best_amplitudes(problem, moved, 1e-3)])
+    times = problem.timeline.times
+    frames = resampled(problem.group, frames, times[rows], times)
+    inside = (times >= times[rows[0]]) & (times <= times[rows[-1]])
+    if not inside.all():  # Smoothing carries the acceleration on too.
+        paths = problem.smooth(torch.stack([frame.poses for frame in frames], dim=1), 2.0, inside, passes=1)
+        frames = [replace(frame, poses=path) for frame, path in zip(frames, paths.unbind(1), strict=True)]
+    return Fit(problem, [frame.balanced() for frame in best_amplitudes(problem, frames, 1e-3)])

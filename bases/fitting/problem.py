@@ -118,6 +118,13 @@ class Problem:
         """Return the path that stays at the identity."""
         return self.group.identity().to(self.widths).repeat(len(self.data), 1)
 
+    def distances(self, paths: Tensor, others: Tensor) -> Tensor:
+        """Return how far each of `paths` strays from each of `others`, in widths and up to an offset."""
+        shapes = (self.develop(x)[:: max(1, len(x) // 50)].transpose(0, 1) for x in (paths, others))
+        first, second = ((x - x.mean(1, keepdim=True)).flatten(1) / x.shape[1] ** 0.5 for x in shapes)
+        distances: Tensor = torch.cdist(first, second)
+        return distances
+
     def roughness(self, paths: Tensor) -> Tensor:
         """Return the mean squared third difference of paths `(time, path, p)`, where about 1 is smooth."""
         developed = self.develop(paths)

@@ -114,14 +114,17 @@ def ease(fit: Fit) -> list[Frame]:
 
     This decides amplitudes where equal structures coincide, and poses where a structure vanishes.
     """
-    tangents, timeline = Tangents(fit), fit.problem.timeline
+    problem, tangents = fit.problem, Tangents(fit)
     values, gram = tangents.values(), tangents.gram(0.0)
     scales = torch.where(tangents.is_pose, 1, values.square().mean(0).sqrt() + 1e-100)
-    weights = stiffness(fit, values / scales, SUPPLE, 1e-16 * fit.problem.energy) / scales.square()
-    solve = timeline.solver(gram + 1e-14 * damping_scale(gram), weights)
-    return tangents.advance(
-        solve(tangents.adjoint(fit.pull(0.0)) - weights * timeline.roughness_gradient(values))
-    )
+    weights = stiffness(fit, values / scales, SUPPLE, 1e-16 * problem.energy) / scales.square()
+    solve = problem.timeline.solver(gram + 1e-14 * damping_scale(gram), weights)
+    step = solve(tangents.adjoint(fit.pull(0.0)) - weights * problem.timeline.roughness_gradient(values))
+    # Smoothing may give back the noise that these unknowns had fitted, and little else.
+    noise = min(problem.noise, fit.loss / problem.data.numel()) * values.numel()
+    allowed = 1.02 * fit.loss + 1.5 * noise + (1e3 * EXACT) ** 2 * problem.energy
+    eased = Fit(problem, tangents.advance(step))
+    return eased.frames if eased.loss <= allowed else fit.frames
 
 
 def _objective(fit: Fit, ridge: float, weights: Tensor) -> float:

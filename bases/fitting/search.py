@@ -20,6 +20,7 @@ ROUNDS = 4
 FLOORS = (0.1, None, 1e-3, 1e-2, 1e-4, 0.03)  # The whitening of each restart.
 REPAIRS: Sequence[Move] = (
     moves.relocated,
+    moves.reseeded,
     moves.reranked,
     moves.straightened,
     moves.marched,
@@ -92,6 +93,17 @@ def search(problem: Problem, ranks: Sequence[int]) -> Fit:
         if len(costs) > 1 and costs[1] - costs[0] < AGREEMENT:
             break
     return min(found, key=cost)
+
+
+def untangle(fit: Fit) -> Fit:
+    """Let equal structures pass through each other where the fit, no better for it, has them bounce."""
+    for _ in range(ROUNDS * len(fit.frames)):
+        trials = map(converge, moves.swapped(fit, most_bending=0.5))
+        better = next((trial for trial in trials if solved(trial) or trial.loss < 1.05 * fit.loss), None)
+        if better is None:
+            break
+        fit = better
+    return fit
 
 
 def _standing(problem: Problem, ranks: Sequence[int]) -> Fit:

@@ -1,10 +1,20 @@
 """Choosing the number of frames and their ranks."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
 from equirom.bases.fitting import moves
-from equirom.bases.fitting.growth import LARGE, Plan, gains_along, grow, latent_size, noise_ceiling, polish
+from equirom.bases.fitting.growth import (
+    LARGE,
+    Plan,
+    gains_along,
+    grow,
+    latent_size,
+    noise_ceiling,
+    polish,
+    widened,
+)
 from equirom.bases.fitting.problem import Fit, Problem
 from equirom.bases.fitting.search import converge, repair, solved, transfer
 from equirom.bases.fitting.tracking import jump
@@ -13,15 +23,16 @@ from equirom.groups.tensors import energy
 ROUGH = 0.03  # Numbers of frames are compared at the size that reaches this error,
 OUTLINE_SIZE = 20  # or at this size.
 SHARES = (3e-2, 3e-3, 3e-4)  # Modes with less of the energy than one of these may only be patching a path.
+PARALLEL = 3.0  # Frames whose paths stay within this many widths of parallel may be one.
 HOPELESS = 0.3
-QUICK_REPAIRS = (moves.relocated, moves.straightened, moves.marched, moves.freed)
+QUICK_REPAIRS = (moves.relocated, moves.reseeded, moves.straightened, moves.marched, moves.freed)
 
 
 def choose(problem: Problem, plan: Plan) -> Fit:
     """Return a small fit that meets the tolerance or the noise floor, or else the best within the budget."""
     rough = replace(plan, tolerance=max(plan.tolerance, ROUGH), max_size=min(plan.max_size, OUTLINE_SIZE))
     view = problem.whitened(0.1)
-    best = converge(grow(Fit(view, []), rough))
+    best = repair(grow(Fit(view, []), rough), [moves.reseeded], 1)
     for rivals in (_more_frames, _fewer_frames, _jumping):
         while not (meets(best, plan) and max(best.ranks) == 1):
             same_size = replace(plan, max_size=_size(best), new_frames=False)
@@ -48,7 +59,7 @@ def _more_frames(fit: Fit) -> Iterator[Fit]:
     """Yield a lean fit with one more frame. A frame between two near speeds makes both look like modes."""
     if sum(fit.ranks) > len(fit.ranks):
         lean = polish(fit, [frame.terms(slice(1)) for frame in fit.frames], 0)
-        yield converge(grow(lean, Plan([1] * (len(fit.frames) + 1))))
+        yield repair(grow(lean, Plan([1] * (len(fit.frames) + 1))), [moves.reseeded], 1)
 
 
 def _fewer_frames(fit: Fit) -> Iterator[Fit]:
@@ -103,21 +114,24 @@ def _compact(fit: Fit, plan: Plan) -> Fit | None:
 
 
 def _smaller(fit: Fit, plan: Plan) -> Iterator[Fit]:
-    """Yield fits without one of the weakest modes, and with two frames merged."""
-    total, frames = fit.problem.energy, fit.frames
+    """Yield fits with two frames merged, without a faint frame, and without one of the weakest modes."""
+    total, frames, small = fit.problem.energy, fit.frames, sum(fit.ranks) <= LARGE
+    mend = [moves.straightened] if small and fit.problem.moving else []
     order = sorted(range(len(frames)), key=lambda k: float(energy(frames[k].modes[-1])))
+    if plan.new_frames and len(frames) > 1 and small:
+        distances = fit.problem.distances(fit.paths, fit.paths).fill_diagonal_(math.inf)
+        for k in order:
+            nearest, rest = int(distances[k].argmin()), fit.without(k)
+            if distances[k, nearest] < PARALLEL and energy(frames[k].modes) <= energy(frames[nearest].modes):
+                merged = widened(rest, nearest - (nearest > k), frames[k].rank)
+                yield repair(polish(fit, merged.frames), mend, 1)
+            if energy(frames[k].modes) < SHARES[1] * total:
+                yield converge(polish(fit, rest.frames))
+    # In a large fit the poses have nothing left to give, so a mode that matters stays.
+    limit = SHARES[0] * total if small else plan.tolerance**2 * total - fit.loss
     for k in order[:2]:
-        # In a large fit the poses have nothing left to give, so a mode that matters stays.
-        limit = SHARES[0] * total if sum(fit.ranks) <= LARGE else max(plan.tolerance**2 * total - fit.loss, 0)
         if frames[k].rank > 1 and energy(frames[k].modes[-1]) < limit:
-            yield converge(polish(fit, [*frames[:k], frames[k].terms(slice(-1)), *frames[k + 1 :]]))
-    for k in order if plan.new_frames and len(order) > 1 and sum(fit.ranks) <= 2 * LARGE else []:
-        rest = fit.without(k)
-        # The other frames can take this one over only if it is faint, or stands still in one of them.
-        taken = float(gains_along(fit.problem, rest.paths, rest.residual, frames[k].rank).sum(1).max())
-        if taken > 0.8 * (rest.loss - fit.loss) or rest.loss < SHARES[1] * total:
-            smaller = replace(plan, max_size=_size(fit) - 1, new_frames=False)
-            yield converge(grow(polish(fit, rest.frames), smaller))
+            yield repair(polish(fit, [*frames[:k], frames[k].terms(slice(-1)), *frames[k + 1 :]]), mend, 1)
 
 
 def _size(fit: Fit) -> int:

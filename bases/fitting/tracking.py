@@ -145,9 +145,7 @@ def _filter(problem: Problem, peaks: Peaks, seeds: Seeds, spans: Tensor) -> tupl
 
 def _distinct(problem: Problem, paths: Tensor, likelihood: Tensor, source: Tensor) -> list[int]:
     """Return the indices of each source's likeliest paths, leaving out repeats."""
-    shapes = problem.develop(paths)[:: max(1, len(paths) // 50)].transpose(0, 1)
-    shapes = (shapes - shapes.mean(1, keepdim=True)).flatten(1) / shapes.shape[1] ** 0.5
-    same = (torch.cdist(shapes, shapes) < DISTINCT).cpu().numpy()
+    same = (problem.distances(paths, paths) < DISTINCT).cpu().numpy()
     sources, chosen = source.tolist(), list[int]()
     for index in likelihood.argsort(descending=True, stable=True).tolist():
         if (

@@ -168,10 +168,12 @@ class FourierAction(FieldAction):
         )
 
     def noise(self, coefficients: Tensor) -> float:
-        # White noise is a plateau in the spectrum, and resolved structures leave most of it bare.
-        samples = 2 * self._layers * len(coefficients)
+        # White noise is a plateau in the spectrum, and resolved structures leave a good part of it bare.
+        spread = 1 / (9 * self._layers * len(coefficients))
         power = self._power(coefficients) * (2 / self._weights.square() if self._real else 1)
-        plateau = float(power.median()) / (1 - 2 / (9 * samples)) ** 3
+        # The lower quartile of a chi-square over its mean, after Wilson and Hilferty.
+        quartile = math.pow(1 - spread - 0.674 * math.sqrt(spread), 3)
+        plateau = float(power.kthvalue(1 + len(power) // 4).values) / quartile
         return plateau * float(self._weights.square().mean()) / 2 if self._real else plateau
 
     def sketch(self, coefficients: Tensor, tolerance: float, limit: int) -> Sketch:
@@ -183,15 +185,16 @@ class FourierAction(FieldAction):
         order = order[~self._nyquist.any(-1)[order]]
         signal = (power * (power > (1 + scatter) * self.noise(coefficients)))[order]
         tail = signal.flip(0).cumsum(0).flip(0)
-        needed = min(int((tail > tolerance**2 * tail[0]).sum()), int((signal > 0).sum()) * 5 // 4)
+        moving = signal[self._orders.any(-1)[order]].sum()  # A large mean must not hide the structures.
+        needed = min(int((tail > tolerance**2 * moving).sum()), int((signal > 0).sum()) * 5 // 4)
         waves = order[: max(MIN_WAVES, min(needed, limit // 2))].sort().values
         band = Band(self, waves, self._leading_layers(coefficients, waves, tolerance))
         return Sketch(band, band.restrict, band.extend)
 
     def whitening(self, coefficients: Tensor, floor: float, noise: float) -> Tensor:
         power = self._power(coefficients)
-        level = power + floor * power.max() + NOISE_MARGIN * noise + 1e-300
-        gains = (level.max() / level).sqrt()[None, :, None]
+        level = power + floor * power[self._orders.any(-1)].max() + NOISE_MARGIN * noise + 1e-300
+        gains = (level.min() / level).sqrt()[None, :, None]
         return gains.expand(self._layers, -1, 2 if self._real else 1).flatten()
 
     def _leading_layers(self, coefficients: Tensor, waves: Tensor, tolerance: float) -> Tensor | None:

@@ -11,11 +11,11 @@ from equirom.roms import ReducedModel
 
 def fit(
     data: Snapshots | Sequence[Snapshots],
-    group: str | Group | Sequence[str | Group] = "translation",
+    group: str | Group | Sequence[str | Group] = "equirom:translation",
     ranks: int | Sequence[int] | None = None,
     *,
-    basis: str = "steerable_pod",
-    model: str = "opinf",
+    basis: str = "equirom:steerable_pod",
+    model: str = "equirom:opinf",
     **options: Any,
 ) -> ReducedModel:
     """Find frames, modes, poses and dynamics.

@@ -318,3 +318,23 @@ def test_unsupported_data_is_refused(grid, flaw, message):
     u[3, 4] += flaw
     with pytest.raises(ValueError, match=message):
         er.fit(er.Snapshots(u, grid))
+
+
+@pytest.mark.parametrize("speeds", [(0.7, 0.5), (0.9, -0.5, 0.3, -1.2)])
+def test_equal_pulses_pass_through_each_other(speeds):
+    def pulses(t):
+        return sum(
+            bell(X, start + v * t, 0.03) for start, v in zip((0.2, 0.3, 0.6, 0.8), speeds, strict=False)
+        )
+
+    rom = er.fit(er.Snapshots(pulses(T), LINE, T))
+    assert np.allclose(by_first_speed(rom.state.poses)[-1, :, 0], sorted(speeds), atol=1e-6)
+    assert error(rom.predict(T + 1), pulses(T + 1)) < 1e-4
+
+
+@pytest.mark.parametrize("ranks", [None, [1, 1]])
+def test_a_large_mean_does_not_hide_the_structures(ranks):
+    clean = travelling_pair(T).fields
+    rom = er.fit(er.Snapshots(clean + 1e4, LINE, T), ranks=ranks)
+    assert rom.basis.ranks == [1, 1]
+    assert error(rom.predict(T) - 1e4, clean) < 1e-4

@@ -36,12 +36,12 @@ def fit(
     max_size: Annotated[
         int | None, typer.Option(help="The largest latent size to choose. [default: 32]")
     ] = None,
-    group: Annotated[str, typer.Option(help="The group of the poses.")] = "translation",
+    group: Annotated[str, typer.Option(help="The group of the poses.")] = "equirom:translation",
     steps: Annotated[int | None, typer.Option(help="Whole steps per turn, for --group cylinder.")] = None,
     poses: Annotated[Path | None, typer.Option(help="Known poses (time, frame, p), as a .npy file.")] = None,
     refine: Annotated[bool, typer.Option("--refine", help="Take --poses as a first guess only.")] = False,
-    basis: Annotated[str, typer.Option(help="The basis.")] = "steerable_pod",
-    model: Annotated[str, typer.Option(help="The dynamics.")] = "opinf",
+    basis: Annotated[str, typer.Option(help="The basis.")] = "equirom:steerable_pod",
+    model: Annotated[str, typer.Option(help="The dynamics.")] = "equirom:opinf",
     until: Annotated[float | None, typer.Option(help="Train only on times up to this one.")] = None,
     variable: Variable = None,
     axes: Axes = None,
