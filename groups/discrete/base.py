@@ -78,8 +78,11 @@ class DiscreteSubgroup(Group):
         return self.parent.act(g, points)
 
     def for_grid(self, grid: Grid) -> Self:
-        if len(self.parent.for_grid(grid).identity()) != len(self.identity()):
-            raise ValueError(f"{self} cannot act on a grid of {grid.ndim} axes; give its parent that dim")
+        parent = self.parent.for_grid(grid)
+        if parent.space_dim not in (None, grid.ndim) or parent.identity().shape != self.identity().shape:
+            raise ValueError(
+                f"{self} cannot act on a grid of {grid.ndim} axes; use a subgroup that moves as many"
+            )
         return self
 
     def action(self, grid: Grid, like: Tensor) -> FieldAction:

@@ -35,6 +35,6 @@ class Octahedral(Polyhedral):
 
 
 class Icosahedral(Polyhedral):
-    """The 60 rotations of the icosahedron with a vertex at `(0, φ, 1)`, where `φ` is the golden ratio."""
+    """The 60 rotations of the icosahedron with a vertex at `(0, 1, φ)`, where `φ` is the golden ratio."""
 
-    rotation = (GOLDEN / 2, 0, 0.5, 0.5 / GOLDEN)
+    rotation = (GOLDEN / 2, 0, 0.5 / GOLDEN, 0.5)

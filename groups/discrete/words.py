@@ -11,6 +11,7 @@ from equirom.groups.lie.base import LieGroup
 from equirom.groups.tensors import as_tensor, chunks
 
 RESOLUTION = 1e-5  # Elements nearer than this are one. It admits tables typed in single precision.
+LENGTH_SLACK = 1e-3
 MAX_ORDER = 1024  # Generators that make more elements than this are taken to make infinitely many.
 
 
@@ -23,7 +24,12 @@ def as_elements(group: LieGroup, value: Any, name: str) -> Tensor:
         )
     if table.is_complex() or not table.isfinite().all():
         raise ValueError(f"{name} must be real and finite, but holds complex values, NaN or infinity")
-    return table.reshape(-1, table.shape[-1])
+    table = table.reshape(-1, table.shape[-1])
+    # A quaternion that is not of unit length fails this, as does a mirror flag other than ±1.
+    excess = group.compose(table, group.inverse(table)) - group.identity().to(table)
+    for i in (excess.norm(dim=-1) > RESOLUTION * (1 + table.norm(dim=-1))).nonzero()[:1, 0].tolist():
+        raise ValueError(f"{name}[{i}] = {table[i].tolist()} is not an element of {group}: g g⁻¹ ≠ identity")
+    return table
 
 
 @dataclass(frozen=True)
@@ -48,11 +54,20 @@ class Words:
 
     def find(self, rows: Tensor, table: Tensor) -> Tensor:
         """Return the first index in `table` of each of `rows`, or -1."""
-        found = [rows.new_zeros(0, dtype=torch.long)]
+        found = torch.full((len(rows),), -1, device=rows.device)
+        lengths, others = self._height(rows)[:, None], self._height(table)
+        # Equal elements have equal heights, which rules out most pairs without a log.
+        slack = (1 + lengths) * (torch.inf if self.continuous else LENGTH_SLACK)
         for part in chunks(len(rows), table.numel()):
-            hit, index = (self.group.distance(table, rows[part, None], self.axes) < self.resolution).max(-1)
-            found.append(torch.where(hit, index, -1))
-        return torch.cat(found)
+            apart = (lengths[part] - others).abs() > slack[part]
+            i, j = (~apart).nonzero().unbind(-1)
+            same = self.group.distance(table[j], rows[part][i], self.axes) < self.resolution
+            found[part].scatter_reduce_(0, i[same], j[same], "amin", include_self=False)
+        return found
+
+    def _height(self, g: Tensor) -> Tensor:
+        """Return the distance from the listed element of the same component, which is always finite."""
+        return self.group.distance(self.group.components.to(g)[self.group.component(g)], g)
 
     def distinct(self, rows: Tensor) -> Tensor:
         """Return `rows` without repeats, in order."""
@@ -98,9 +113,8 @@ class Words:
         """Make sure that `elements` lists a finite subgroup, and each member once."""
         group, index = self.group, torch.arange(len(elements))
         first = self.find(elements, elements)
-        for i in index[first != index][:1].tolist():
-            fault = f"repeats elements[{int(first[i])}]" if first[i] >= 0 else f"is not an element of {group}"
-            raise ValueError(f"elements[{i}] = {elements[i].tolist()} {fault}; list each member once")
+        for i in index[(first >= 0) & (first < index)][:1].tolist():
+            raise ValueError(f"elements[{i}] repeats elements[{int(first[i])}]; list each member once")
         reached = self.length(elements) < self.resolution
         if not reached.any():
             raise ValueError(f"elements is not a subgroup: it lacks the identity {group.identity().tolist()}")

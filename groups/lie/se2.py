@@ -11,7 +11,7 @@ from equirom.groups.lie.so2 import SO2
 def planar_drift(rate: Tensor) -> Tensor:
     """Return the drift `(..., 2, 2)` of the motion `x ↦ eᶻ x` of the complex plane, for rates `z`."""
     mean = exprel(rate)
-    return torch.stack([mean.real, -mean.imag, mean.imag, mean.real], -1).unflatten(-1, (2, 2))
+    return torch.stack([mean.real, -mean.imag, mean.imag, mean.real], -1).reshape(*rate.shape, 2, 2)
 
 
 class SE2(NamedSemidirect):

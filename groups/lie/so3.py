@@ -48,7 +48,7 @@ class SO3(LieGroup):
         return self.check(g, "g") * g.new_tensor([1, -1, -1, -1])
 
     def act(self, g: Tensor, points: Tensor) -> Tensor:
-        w, v = self.check(g, "g").split([1, 3], -1)
+        w, v = self.check(g, "g").tensor_split([1], -1)
         # Dividing by |q|² keeps the map a rotation when a long product has drifted off the sphere.
         swing = cross(2 * v / dot(g, g), self.check_size(points, 3, "points"))
         return points + w * swing + cross(v, swing)
@@ -59,7 +59,7 @@ class SO3(LieGroup):
         return join(cos_root(square), sinc_root(square) * half)
 
     def log(self, g: Tensor) -> Tensor:
-        w, v = torch.where(self.check(g, "g")[..., :1] < 0, -g, g).split([1, 3], -1)
+        w, v = torch.where(self.check(g, "g")[..., :1] < 0, -g, g).tensor_split([1], -1)
         square = dot(v, v)
         small = square < SMALL_SQUARE * w * w
         sine, cosine = torch.where(small, 1, square).sqrt(), torch.where(small, w, 1)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from equirom.groups.lie.base import LieGroup
+from equirom.groups.lie.calculus import join
 
 NEGLIGIBLE = 1e-6  # Of a bracket or a gap that should vanish. A plugin may work in single precision.
 SHORT_STEP = 1 / 64  # Keeps Ad so near to 1 that LOG_TERMS terms give its logarithm to rounding.
@@ -52,19 +53,19 @@ def turns(group: LieGroup, axes: list[int]) -> dict[int, float]:
 
 def chart(group: LieGroup, edges: Tensor, coordinates: Tensor) -> Tensor:
     """Return `exp(x₁ E₁) ⋯ exp(x_k E_k)` for velocities `(k, dim)` and coordinates `(..., k)`."""
-    return _prefixes(group, edges, coordinates)[-1]
+    product = group.identity().to(coordinates).expand(*coordinates.shape[:-1], -1)
+    for x, edge in zip(coordinates.unbind(-1), edges, strict=True):
+        product = group.step(product, x[..., None] * edge)
+    return product
 
 
 def chart_density(group: LieGroup, edges: Tensor, coordinates: Tensor, axes: list[int]) -> Tensor:
     """Return the right-invariant volume along `k` velocity axes, per unit volume of `chart`'s coordinates."""
-    prefixes = _prefixes(group, edges, coordinates)
-    columns = [group.adjoint(prefix) @ edge for prefix, edge in zip(prefixes, edges, strict=False)]
-    volume: Tensor = torch.linalg.det(torch.stack(columns, -1)[..., axes, :])
+    # Each edge is carried by Ad of the factors to its left, and Ad exp(x E) = exp(x ad E).
+    generators = torch.einsum("ai,ikj->akj", edges, brackets(group).to(edges))
+    columns = edges[-1, :, None].expand(*coordinates.shape[:-1], -1, 1)
+    for i in reversed(range(len(edges) - 1)):
+        carry = torch.matrix_exp((coordinates[..., i, None, None] * generators[i]).contiguous())
+        columns = join(edges[i, :, None], carry @ columns)
+    volume: Tensor = torch.linalg.det(columns[..., axes, :])
     return volume.abs()
-
-
-def _prefixes(group: LieGroup, edges: Tensor, coordinates: Tensor) -> list[Tensor]:
-    prefixes = [group.identity().to(coordinates).expand(*coordinates.shape[:-1], -1)]
-    for x, edge in zip(coordinates.unbind(-1), edges, strict=True):
-        prefixes.append(group.step(prefixes[-1], x[..., None] * edge))
-    return prefixes

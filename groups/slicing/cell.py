@@ -79,10 +79,11 @@ class FactoredCell(Cell):
         self._directions = self._eye[self.unbounded]
         self._commuting = commute(group, self._directions)
         self._projector = self._directions.mT @ self._directions
+        self._plain_rules: dict[int, Rule] = {}
 
     @abstractmethod
     def _bounded_rule(self, order: int, kinks: Tensor) -> Rule:
-        """Return a rule on the bounded set, for an integrand with kinks at elements `(batch, m, p)`."""
+        """Return a rule on the bounded set, for an integrand with kinks at `(batch, m, p)`, if any."""
 
     @abstractmethod
     def _bounded_share(self, b: Tensor) -> Tensor:
@@ -90,7 +91,10 @@ class FactoredCell(Cell):
 
     def rule(self, order: int, g: Tensor, breakpoints: Tensor, support: Tensor) -> Rule:
         group, g = self.group, g[:, None]
-        nodes, weights = self._bounded_rule(order, group.compose(breakpoints, group.inverse(g)))
+        if len(breakpoints) and len(self.corners):
+            nodes, weights = self._bounded_rule(order, group.compose(breakpoints, group.inverse(g)))
+        else:
+            nodes, weights = (part.to(g) for part in self._plain_rule(order))
         if self.sheets != [0]:
             sheets = group.components[self.sheets].to(g)
             nodes = group.compose(sheets[:, None], nodes[..., None, :, :]).flatten(-3, -2)
@@ -104,6 +108,12 @@ class FactoredCell(Cell):
     def share(self, c: Tensor) -> Tensor:
         on_sheet = torch.isin(self.group.component(c), torch.tensor(self.sheets, device=c.device))
         return self._bounded_share(self._bounded_part(c)) * on_sheet
+
+    @torch.inference_mode(False)  # What is kept must serve autograd later.
+    def _plain_rule(self, order: int) -> Rule:
+        if order not in self._plain_rules:
+            self._plain_rules[order] = self._bounded_rule(order, self._eye[:0])
+        return self._plain_rules[order]
 
     def _sweep(self, order: int, nodes: Tensor, weights: Tensor, support: Tensor) -> Rule:
         """Extend a rule along the unbounded axes, moving each node over the support of the integrand."""

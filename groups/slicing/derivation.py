@@ -18,7 +18,7 @@ ADVICE = "give the subgroup a cell of its own"
 
 
 def finite_cell(words: Words, elements: Tensor) -> Cell:
-    """Return the cell of a finite subgroup: an arc where the parent has one compact axis, or a Voronoi cell."""
+    """Return a finite subgroup's cell: an arc if the parent has one compact axis, or a Voronoi cell."""
     group = words.group
     words.check_closed(elements)
     members, compact = elements[group.component(elements) == 0], turns(group, words.axes)
@@ -43,7 +43,7 @@ def generated_cell(words: Words, generators: Tensor) -> Cell:
             "the logarithms of the generators are linearly dependent, so either one is redundant or they "
             f"generate no discrete subgroup; give an independent set, or {ADVICE}"
         )
-    compact, spanned, spare = turns(group, words.axes), edges, []
+    compact, spanned, spare = turns(group, words.axes), edges, list[int]()
     for axis in sorted(words.axes, key=lambda axis: axis not in compact):
         if _independent((wider := torch.cat([spanned, _whole_turns(group, {axis: 1})]))[:, words.axes]):
             spanned, spare = wider, [*spare, axis]

@@ -18,6 +18,7 @@ MAX_NODES = 1 << 22  # For one value. This bounds the time and the memory that a
 TOLERANCE = 1e-12
 SOLID_TOLERANCE = 1e-7  # For cells of three or more dimensions.
 ROUNDING = 32  # Two rules cannot be expected to agree to fewer rounding errors than this.
+SETTLING = 1e-2  # Rules that agree this well have found the shape of the integrand.
 SCALE_PROBES = 64
 
 Profile = Callable[[Tensor], Any]
@@ -75,50 +76,63 @@ class Slice:
         g = self.subgroup.check(as_tensor(g, "g"), "g")
         if g.is_complex() or not g.isfinite().all():
             raise ValueError("g must hold real, finite elements, but has complex values, NaN or infinity")
-        rows, group = g.reshape(math.prod(g.shape[:-1]), g.shape[-1]), self.cell.group
-        if isinstance(self.psi, PointMass):
-            shares = self.cell.share(group.compose(self._sources().to(g), group.inverse(rows)[:, None]))
-            mass = self.psi.mass.to(g.device, g.dtype.to_complex() if self.psi.mass.is_complex() else g.dtype)
-            return (shares * mass).sum(-1).reshape(g.shape[:-1])
-        return (self._converge(self.psi, rows) if len(rows) else rows.sum(-1)).reshape(g.shape[:-1])
+        if not g.shape[:-1].numel():
+            return g.sum(-1)
+        rows, psi = g.reshape(g.shape[:-1].numel(), g.shape[-1]), self.psi
+        values = self._collect(psi, rows) if isinstance(psi, PointMass) else self._converge(psi, rows)
+        return values.reshape(g.shape[:-1])
+
+    def _collect(self, psi: PointMass, g: Tensor) -> Tensor:
+        """Return the mass that lies in the cell `C g`, for each row of `g`."""
+        group, at = self.cell.group, self._sources().to(g)
+        mass = psi.mass.to(g.device, g.dtype.to_complex() if psi.mass.is_complex() else g.dtype)
+        # A cell may compare each element with every member of the subgroup.
+        parts = chunks(len(g), at.numel() * self.cell.size(1))
+        places = (group.compose(at, group.inverse(g[part, None])) for part in parts)
+        return torch.cat([(self.cell.share(c) * mass).sum(-1) for c in places])
 
     def _sources(self) -> Tensor:
         """Return the elements at which psi is not smooth."""
         own = self._kinks
         if isinstance(self.psi, PointMass):
-            return torch.atleast_2d(self.psi.at)  # type: ignore[no-any-return, no-untyped-call]
+            return self.psi.at.reshape(-1, own.shape[-1])
         return torch.cat([own, self.psi.breakpoints.to(own)]) if isinstance(self.psi, Slice) else own
 
     def _converge(self, psi: Profile, g: Tensor) -> Tensor:
-        """Raise the order until two rules agree. One order serves all of `g`, so that no row misses a peak."""
+        """Raise the order until two rules agree. All of `g` share it, so that no row misses a peak."""
         kinks, first = self._sources().to(g), 0 if self._spline else FIRST_ORDER.get(self.cell.dim, 0)
         orders = [order for order in ORDERS if order >= first]
         orders = orders[:2] + [order for order in orders[2:] if self.cell.size(order) <= MAX_NODES]
-        coarse, peak = self._integrate(psi, g, kinks, orders[0])[0], None
+        fine, peak = self._integrate(psi, g, kinks, orders[0])[0], 0.0
         for order in orders[1:]:
-            fine, scale = self._integrate(psi, g, kinks, order)
+            coarse, (fine, scale) = fine.detach(), self._integrate(psi, g, kinks, order)
+            change = float((fine.detach() - coarse).abs().max())
             eps = max(torch.finfo(g.dtype).eps, torch.finfo(fine.dtype).eps)
-            change, tolerance = (
-                float((fine - coarse).detach().abs().max()),
-                max(self._tolerance, ROUNDING * eps),
-            )
-            if change > tolerance * scale and peak is None:
-                # The error counts against the whole slice, of which `g` may see only a tail.
-                members = self.subgroup.elements.to(g)
-                probes = self.subgroup.inverse(members[:: math.ceil(len(members) / SCALE_PROBES)])
-                with torch.no_grad():
-                    peak = self._integrate(psi, probes, kinks, orders[0], strict=False)[1]
-            scale = max(scale, peak or 0)
-            if change <= tolerance * scale:
+            tolerance = max(self._tolerance, ROUNDING * eps)
+            if change <= tolerance * scale and (scale or self._spline):
                 return fine
-            coarse = fine
-        warnings.warn(
-            f"slicing over {self.subgroup} reached a relative accuracy of about {change / (scale or change):.0e}, "
-            f"not {tolerance:.0e}; if psi has kinks or narrow peaks, give their breakpoints, or raise tolerance",
-            AccuracyWarning,
-            stacklevel=3,
-        )
+            # A tail need only be accurate against the whole slice. But rules that disagree wildly, or that
+            # see nothing anywhere, may have a narrow peak between their nodes.
+            if change <= SETTLING * scale or order == orders[-1]:
+                peak = peak or self._peak(psi, g, kinks, orders[0])
+                if peak and change <= tolerance * peak:
+                    return fine
+        if change:
+            error = change / max(scale, peak, change)
+            warnings.warn(
+                f"slicing over {self.subgroup} reached a relative accuracy of about {error:.0e}, not "
+                f"{tolerance:.0e}; give the breakpoints of psi's kinks and narrow peaks, or raise tolerance",
+                AccuracyWarning,
+                stacklevel=3,
+            )
         return fine
+
+    @torch.no_grad()
+    def _peak(self, psi: Profile, like: Tensor, kinks: Tensor, order: int) -> float:
+        """Estimate the largest value of the slice of `|psi|`, from the cells about some listed elements."""
+        members = self.subgroup.elements.to(like)
+        probes = self.subgroup.inverse(members[:: math.ceil(len(members) / SCALE_PROBES)])
+        return self._integrate(psi, probes, kinks, order, strict=False)[1]
 
     def _integrate(
         self, psi: Profile, g: Tensor, kinks: Tensor, order: int, strict: bool = True

@@ -6,8 +6,8 @@ They follow the walls' edges exactly in a torus and in SO(3), where convergence 
 """
 
 import itertools
-import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -44,7 +44,6 @@ class VoronoiCell(FactoredCell):
         self._axes = self._eye[self.bounded]
         self._turns = members.new_tensor(list(turns(group, self.bounded).values()))
         self._cones = _cones(self._poles())
-        self._rules: dict[int, Rule] = {}
 
     def size(self, order: int) -> int:
         return len(self._cones) * super().size(order)
@@ -56,11 +55,12 @@ class VoronoiCell(FactoredCell):
     def _lengths(self, c: Tensor, members: Tensor) -> Tensor:
         return self._length(self.group.compose(c[..., None, :], members))
 
-    def _nearer(self, velocity: Tensor, members: Tensor) -> Tensor:
-        """Tell which `members` bring `exp(velocity)` nearer to the identity than the velocity's length."""
-        lengths = self._lengths(self.group.exp(velocity @ self._axes), members)
-        nearer: Tensor = lengths < (1 - TIE) * velocity.norm(dim=-1, keepdim=True)
-        return nearer
+    def _end(self, velocity: Tensor) -> Tensor:
+        return self.group.exp(velocity @ self._axes)
+
+    def _beyond(self, rays: Tensor, members: Tensor, radius: Tensor) -> Tensor:
+        """Tell whether one of `members` brings the point at `radius` along each ray nearer than that."""
+        return (self._lengths(self._end(radius * rays), members) < (1 - TIE) * radius).any(-1, keepdim=True)
 
     def _bounded_share(self, b: Tensor) -> Tensor:
         lengths, slack = self._lengths(b, self.members.to(b)), WALL_ROUNDING * torch.finfo(b.dtype).eps
@@ -68,7 +68,7 @@ class VoronoiCell(FactoredCell):
         return nearest[..., 0] / nearest.sum(-1)
 
     def _poles(self) -> Tensor:
-        """Return a vector `p` for each wall, such that the ray along `u` first meets that of largest `p·u`."""
+        """Return a vector `p` for each wall. The ray along `u` first meets the wall of largest `p·u`."""
         logs = self.group.log(self.members)[:, self.bounded]
         if commute(self.group, self._axes):
             laps = combinations([turn * logs.new_tensor([[-1], [0], [1]]) for turn in self._turns])
@@ -82,9 +82,7 @@ class VoronoiCell(FactoredCell):
         feet, normal = logs[1:].norm(dim=-1, keepdim=True) / 2, normalize(-logs[1], dim=0)
         tangent = torch.linalg.svd(normal[None]).Vh[1]
         cosines = _bisect(
-            lambda cos: self._nearer(
-                feet * (cos * normal + (1 - cos**2).sqrt() * tangent), self.members[1:2]
-            ),
+            lambda cos: self._beyond(cos * normal + (1 - cos**2).sqrt() * tangent, self.members[1:2], feet),
             torch.ones_like(feet),
         )
         poles = cosines * normalize(logs[1:], dim=-1)
@@ -92,25 +90,23 @@ class VoronoiCell(FactoredCell):
 
     def _reach(self, rays: Tensor) -> Tensor:
         """Return the distance `(n, 1)` at which each unit velocity `(n, k)` leaves the cell."""
-        far = self._turns.norm().expand(len(rays), 1) / 2
-        # Few members have a wall. Those that cut a ray short are added until none does.
-        walls = torch.arange(len(self.members)) < 2
-        while True:
-            reach = _bisect(lambda r: self._nearer(r * rays, self.members[walls]).any(-1, keepdim=True), far)
-            lengths, nearest = self._lengths(self.group.exp(reach * rays @ self._axes), self.members).min(-1)
-            missed = nearest[(lengths < (1 - TIE) * reach[:, 0]) & ~walls[nearest]]
-            if not len(missed):
-                return reach
-            walls[missed.bincount().argsort(descending=True)[: math.ceil(len(missed.unique()) / 4)]] = True
+        reach: Tensor = self._turns.norm().repeat(len(rays), 1) / 2
+        # Each ray is bisected against one member: the nearest to where it leaves the inscribed ball.
+        # If another member cuts it shorter, that one takes over.
+        trial = self._length(self.members[:2])[-1] / 2
+        walls = self._lengths(self._end(trial * rays), self.members).argsort()[:, :2].amax(-1)
+        open_rays = torch.arange(len(rays))
+        for _ in self.members:
+            some, pairs = rays[open_rays], self.members[torch.stack([0 * walls, walls], -1)]
+            reach[open_rays] = found = _bisect(partial(self._beyond, some, pairs), reach[open_rays])
+            lengths, nearest = self._lengths(self._end(found * some), self.members).min(-1)
+            missed = (lengths < (1 - 2 * TIE) * found[:, 0]) & (nearest != walls)
+            if not missed.any():
+                break
+            open_rays, walls = open_rays[missed], nearest[missed]
+        return reach
 
     def _bounded_rule(self, order: int, kinks: Tensor) -> Rule:
-        if order not in self._rules:
-            with torch.inference_mode(False):  # What is kept must serve autograd later.
-                self._rules[order] = self._build_rule(order)
-        nodes, weights = self._rules[order]
-        return nodes.to(kinks), weights.to(kinks)
-
-    def _build_rule(self, order: int) -> Rule:
         dim, cones = len(self.bounded), self._cones
         barycentric, areas = simplex_rule(dim, order, cones)
         spots = (barycentric @ cones).flatten(0, 1)
@@ -123,7 +119,7 @@ class VoronoiCell(FactoredCell):
         rates = torch.linalg.eigvals(torch.einsum("ni,ikj->nkj", rays, structure))
         jacobian = exprel(radii * rates[:, None]).prod(-1).abs()
         weights = (angles[:, None] * widths * radii[..., 0] ** (dim - 1) * jacobian).flatten()
-        nodes = self.group.exp((radii * rays[:, None]).flatten(0, 1) @ self._axes)
+        nodes = self._end((radii * rays[:, None]).flatten(0, 1))
         return nodes, weights / (weights.sum() * len(self.members) * len(self.group.components))
 
 
