@@ -77,7 +77,7 @@ class Slice:
         if g.is_complex() or not g.isfinite().all():
             raise ValueError("g must hold real, finite elements, but has complex values, NaN or infinity")
         if not g.shape[:-1].numel():
-            return g.sum(-1)
+            return torch.sum(g, -1)
         rows, psi = g.reshape(g.shape[:-1].numel(), g.shape[-1]), self.psi
         values = self._collect(psi, rows) if isinstance(psi, PointMass) else self._converge(psi, rows)
         return values.reshape(g.shape[:-1])
