@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from equirom.bases.fitting.encoding import locate
-from equirom.bases.fitting.growth import Plan, latent_size
-from equirom.bases.fitting.pipeline import STAGES, fit_frames, narrowed, search_sketch
+from equirom.bases.fitting.pipeline import STAGES, fit_frames
 from equirom.bases.fitting.placement import resampled, settle
 from equirom.bases.fitting.problem import Frame, Problem, all_modes, pieces, with_modes
+from equirom.bases.fitting.search.encoding import locate
+from equirom.bases.fitting.search.growth import Plan, latent_size
+from equirom.bases.fitting.sketching import narrowed, search_sketch
 from equirom.bases.fitting.timeline import Timeline
 from equirom.bases.modal import MAX_SIZE, TOLERANCE, ModalBasis, magnitude, signed
 from equirom.bases.progress import Progress
@@ -52,6 +53,8 @@ class SteerablePOD(ModalBasis):
     ----------
     error
         The relative error on the training data.
+    reference
+        The state of the first training trajectory, from which `encode` takes its first guess.
     """
 
     def __init__(
@@ -74,11 +77,8 @@ class SteerablePOD(ModalBasis):
 
     def fit_encode(self, data: Snapshots | Sequence[Snapshots]) -> list[State]:
         runs = self._training_runs(data)
-        group, like, lengths = (
-            self._template.for_grid(runs[0].grid),
-            runs[0].fields,
-            [len(run) for run in runs],
-        )
+        group = self._template.for_grid(runs[0].grid)
+        like, lengths = runs[0].fields, [len(run) for run in runs]
         if not group.continuous.dim:
             raise ValueError(f"{group} cannot move anything; use the basis 'pod'")
         paths = self._given_paths(group, lengths, like.device)
@@ -104,13 +104,8 @@ class SteerablePOD(ModalBasis):
         poses = [frame.poses.to(like.real.dtype, copy=True).split(lengths) for frame in frames]
         parts = zip(torch.cat(amplitudes, dim=1).split(lengths), zip(*poses, strict=True), runs, strict=True)
         states = [State(part, path, run.times) for part, path, run in parts]
-        self.group, self.grid, self.modes, self.error, self.reference = (
-            group,
-            runs[0].grid,
-            modes,
-            error,
-            states[0],
-        )
+        self.group, self.grid, self.modes = group, runs[0].grid, modes
+        self.error, self.reference = error, states[0]
         return states
 
     def encode(self, data: Snapshots) -> State:

@@ -80,9 +80,8 @@ def plane(_):
     print(
         f"  extra memory {memory:.1f} times the data; no ranks: {chosen[0].basis.ranks} in {chosen[1] / svd:.1f} SVDs"
     )
-    print(
-        f"  encode {timed(1, rom.encode, data)[1] / svd:.1f} SVDs, predict {timed(1, rom.predict, data.times)[1] / svd:.2f}"
-    )
+    encode, predict = timed(1, rom.encode, data)[1], timed(1, rom.predict, data.times)[1]
+    print(f"  encode {encode / svd:.1f} SVDs, predict {predict / svd:.2f}")
 
 
 def scaling(_):

@@ -8,6 +8,7 @@ from equirom.groups.discrete.product import ProductSubgroup
 from equirom.groups.discrete.scales import ScaleLadder, ScaleOrientations
 from equirom.groups.discrete.subgroups import FiniteSubgroup, GeneratedSubgroup, subgroup
 from equirom.groups.fields.action import FieldAction, Lattice, Motion
+from equirom.groups.fields.components import Tensors
 from equirom.groups.grid import Grid
 from equirom.groups.lie.affine import Affine
 from equirom.groups.lie.base import LieGroup
@@ -64,6 +65,7 @@ __all__ = [
     "Semidirect",
     "Slice",
     "Storable",
+    "Tensors",
     "Tetrahedral",
     "Translation",
     "Trivial",

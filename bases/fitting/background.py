@@ -10,23 +10,53 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from equirom.bases.fitting.placement import best_amplitudes
+from equirom.bases.fitting.problem import Fit, all_modes, with_modes
 from equirom.bases.fitting.refine import conjugate_gradients
 from equirom.groups.fields.action import FieldAction
+from equirom.groups.tensors import energy
 
+DOUBTS = (30, 3, 0.1)  # Directions weaker than these multiples of the loss are tried as undecided,
+PRICE = 0.1  # until the change adds no more than this share to the loss.
 SHRINK = 0.3  # The level that counts as background falls by this factor in each round.
 ROUND_OFF = 1e-14
 
 
 def localised(action: FieldAction, gram: Tensor, modes: Tensor, error: float) -> Tensor:
-    """Return the sparsest modes among those that the data, fitted to `error`, cannot tell from `modes`.
-
-    The method is iteratively reweighted least squares, in the null space of the modes' normal matrix.
-    """
+    """Return the sparsest modes among those that data of unit norm, fitted to `error`, cannot tell apart."""
     values, vectors = torch.linalg.eigh(gram)
-    undecided = values < max(0.1 * min(error**2, 1e-3), ROUND_OFF, -3 * float(values.min()))
-    if not undecided.any():
-        return modes
-    project = partial(action.mode_product, (vectors * undecided[..., None, :]) @ vectors.mH)
+    floor = max(ROUND_OFF, -3 * float(values.min()))
+    for doubt in DOUBTS:
+        undecided = values < max(doubt * min(error, 0.01) ** 2, floor)
+        if not undecided.any():
+            break
+        change = _sparsest(action, modes, (vectors * undecided[..., None, :]) @ vectors.mH, error) - modes
+        added = float((change.conj() * action.mode_product(gram, change)).real.sum())
+        if added <= PRICE * error**2 + 2 * floor * float(energy(change)):
+            return modes + change
+    return modes
+
+
+def steadied(fit: Fit) -> Fit:
+    """Return the fit with empty backgrounds and amplitudes to match, if that costs little.
+
+    Opposite backgrounds in two frames let tiny wiggles of their amplitudes fit a little of the residual.
+    Those wiggles then make the backgrounds look decided.
+    """
+    values, vectors = torch.linalg.eigh(fit.mode_gram)
+    undecided = values < DOUBTS[0] * min(fit.error, 0.01) ** 2
+    if fit.error**2 < ROUND_OFF or not undecided.any():
+        return fit
+    projector = (vectors * undecided[..., None, :]) @ vectors.mH
+    modes = _sparsest(fit.problem.action, all_modes(fit.frames), projector, fit.error)
+    frames = best_amplitudes(fit.problem, with_modes(fit.frames, modes))
+    trial = Fit(fit.problem, [frame.balanced() for frame in frames], fit.motions)
+    return trial if trial.loss < (1 + PRICE) * fit.loss else fit
+
+
+def _sparsest(action: FieldAction, modes: Tensor, projector: Tensor, error: float) -> Tensor:
+    """Change modes within the range of `projector`, by iteratively reweighted least squares."""
+    project = partial(action.mode_product, projector)
 
     def weigh(weights: Tensor, change: Tensor) -> Tensor:
         return project(action.analyse(weights * action.synthesise(change)))

@@ -1,31 +1,10 @@
 """The fitter needs nothing of a group but the six methods of `LieGroup`."""
 
 import numpy as np
-import torch
 from fields import error, fit_error
+from outside import Turns
 
 import equirom as er
-
-
-class Turns(er.groups.LieGroup):
-    def identity(self):
-        return torch.zeros(1, dtype=torch.float64)
-
-    def compose(self, g, h):
-        return g + h
-
-    def inverse(self, g):
-        return -g
-
-    def exp(self, velocity):
-        return velocity
-
-    def log(self, g):
-        return g
-
-    def act(self, g, points):
-        turned = torch.view_as_complex(points.contiguous()) * torch.exp(1j * g[..., 0])
-        return torch.view_as_real(turned)
 
 
 def rotors(times):

@@ -7,6 +7,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from outside import Shear
 from scipy import integrate, special, stats
 from scipy.interpolate import BSpline
 from scipy.spatial.transform import Rotation
@@ -43,28 +44,6 @@ def fisher(q, kappa, centre):
     """The density exp(κ cos ω) of unit Haar mass, where ω is the angle from `centre`."""
     cosine = 2 * (q @ (tensor(centre) / np.linalg.norm(centre))) ** 2 - 1
     return torch.exp(kappa * (cosine - 1)) / (special.ive(0, kappa) - special.ive(1, kappa))
-
-
-class Shear(LieGroup):
-    """A group from outside, with the six required methods only."""
-
-    def identity(self):
-        return torch.zeros(1, dtype=torch.float64)
-
-    def compose(self, g, h):
-        return g + h
-
-    def inverse(self, g):
-        return -g
-
-    def act(self, g, points):
-        return points + g * points.flip(-1) * points.new_tensor([1, 0])
-
-    def exp(self, velocity):
-        return velocity
-
-    def log(self, g):
-        return g
 
 
 class BareRotations(LieGroup):

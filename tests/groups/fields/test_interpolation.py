@@ -3,38 +3,16 @@ import math
 import numpy as np
 import pytest
 import torch
+from outside import Turns
 
 import equirom as er
-from equirom.groups import SE2, SIM2, SO2, SO3, Affine, Grid, LieGroup, Trivial
+from equirom.groups import SE2, SIM2, SO2, SO3, Affine, Grid, Trivial
 from equirom.groups.fields.components import Tensors
 from equirom.groups.fields.interpolation import InterpolatedAction
 from equirom.groups.fields.lattice import MAX_LATTICE
 
 AXIS = np.arange(48) - 23.5
 GRID = Grid(AXIS, AXIS)
-
-
-class Turns(LieGroup):
-    """An outside group, with nothing but the six required methods."""
-
-    def identity(self):
-        return torch.zeros(1, dtype=torch.float64)
-
-    def compose(self, g, h):
-        return g + h
-
-    def inverse(self, g):
-        return -g
-
-    def exp(self, velocity):
-        return velocity
-
-    def log(self, g):
-        return g
-
-    def act(self, g, points):
-        turned = torch.view_as_complex(points.contiguous()) * torch.exp(1j * g[..., 0])
-        return torch.view_as_real(turned)
 
 
 def shape(group, g):

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from equirom.bases.fitting.problem import Fit, Frame, Problem
 from equirom.bases.fitting.refine import best_modes, refine
-from equirom.bases.fitting.tracking import track
+from equirom.bases.fitting.search.tracking import track
 from equirom.groups.low_rank import rough_svd
 from equirom.groups.tensors import chunks, energy
 

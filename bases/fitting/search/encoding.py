@@ -6,12 +6,12 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from equirom.bases.fitting.growth import merits
 from equirom.bases.fitting.peaks import find_peaks
 from equirom.bases.fitting.placement import best_amplitudes, relocate, settle, templates
 from equirom.bases.fitting.problem import Fit, Frame, Problem
 from equirom.bases.fitting.refine import ease
-from equirom.bases.fitting.tracking import straighten, track
+from equirom.bases.fitting.search.growth import merits
+from equirom.bases.fitting.search.tracking import straighten, track
 from equirom.groups.tensors import energy
 
 ITERATIONS = 20

@@ -5,10 +5,10 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from equirom.bases.fitting import moves
-from equirom.bases.fitting.growth import Plan, frame_along, grow
 from equirom.bases.fitting.problem import Fit, Problem, all_modes, with_modes
 from equirom.bases.fitting.refine import best_modes, refine
+from equirom.bases.fitting.search import moves
+from equirom.bases.fitting.search.growth import Plan, frame_along, grow
 
 Move = Callable[[Fit], Iterator[Fit]]
 

@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from equirom.bases.fitting import moves
-from equirom.bases.fitting.growth import (
+from equirom.bases.fitting.problem import Fit, Problem
+from equirom.bases.fitting.search import moves
+from equirom.bases.fitting.search.growth import (
     LARGE,
     Plan,
     gains_along,
@@ -15,9 +16,8 @@ from equirom.bases.fitting.growth import (
     polish,
     widened,
 )
-from equirom.bases.fitting.problem import Fit, Problem
-from equirom.bases.fitting.search import converge, repair, solved, transfer
-from equirom.bases.fitting.tracking import jump
+from equirom.bases.fitting.search.restarts import converge, repair, solved, transfer
+from equirom.bases.fitting.search.tracking import jump
 from equirom.groups.tensors import energy
 
 ROUGH = 0.03  # Numbers of frames are compared at the size that reaches this error,

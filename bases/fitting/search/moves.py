@@ -9,7 +9,11 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
-from equirom.bases.fitting.growth import (
+from equirom.bases.fitting.peaks import find_peaks
+from equirom.bases.fitting.placement import filled, relocate, templates
+from equirom.bases.fitting.problem import Fit, Frame, Problem
+from equirom.bases.fitting.refine import best_modes, refine
+from equirom.bases.fitting.search.growth import (
     Plan,
     candidate_paths,
     frame_along,
@@ -19,12 +23,8 @@ from equirom.bases.fitting.growth import (
     polish,
     widened,
 )
-from equirom.bases.fitting.peaks import find_peaks
-from equirom.bases.fitting.placement import filled, relocate, templates
-from equirom.bases.fitting.problem import Fit, Frame, Problem
-from equirom.bases.fitting.refine import best_modes, refine
+from equirom.bases.fitting.search.tracking import DISTINCT, jump, track, unwrap
 from equirom.bases.fitting.timeline import PolynomialTimeline
-from equirom.bases.fitting.tracking import DISTINCT, jump, track, unwrap
 from equirom.groups.tensors import energy
 
 DEGREES = (2, 4, 6, 9)

@@ -1,0 +1,1 @@
+"""The global search for poses, ranks and frames."""
