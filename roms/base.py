@@ -61,14 +61,12 @@ class ReducedModel(Storable, ABC):
     @property
     def fitted_grid(self) -> Grid:
         """The grid of the training data."""
-        if self._grid is None:
-            raise ValueError("the model is not fitted; call fit(data) first")
-        return self._grid
+        return self._require_fitted()
 
     @property
     def state(self) -> State:
         """The state of the training data, or of its first trajectory."""
-        _ = self.fitted_grid
+        self._require_fitted()
         return self.states[0]
 
     def encode(self, data: Snapshots) -> State:
@@ -107,17 +105,23 @@ class ReducedModel(Storable, ABC):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, atomically. `equirom.load` opens it."""
+        self._require_fitted()
         write_archive(self, path)
 
     def config(self) -> dict[str, Any]:
         return {"basis": self.basis}
 
     def export(self) -> dict[str, Any]:
-        return {"states": self.states, "grid": self.fitted_grid}
+        return {"states": self.states, "grid": self._grid}
 
     def restore(self, exported: dict[str, Any]) -> None:
         self._grid = exported.pop("grid")
         super().restore(exported)
+
+    def _require_fitted(self) -> Grid:
+        if self._grid is None:
+            raise ValueError("the model is not fitted; call fit(data) first")
+        return self._grid
 
     def _starting_state(self, initial: Any, earliest: Tensor) -> State:
         grid = self.fitted_grid

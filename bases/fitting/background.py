@@ -18,6 +18,7 @@ from equirom.groups.tensors import energy
 
 DOUBTS = (30, 3, 0.1)  # Directions weaker than these multiples of the loss are tried as undecided,
 PRICE = 0.1  # until the change adds no more than this share to the loss.
+STEADY_PRICE = 0.3  # The share of the loss that wiggles of the amplitudes can take out.
 SHRINK = 0.3  # The level that counts as background falls by this factor in each round.
 ROUND_OFF = 1e-14
 
@@ -51,7 +52,7 @@ def steadied(fit: Fit) -> Fit:
     modes = _sparsest(fit.problem.action, all_modes(fit.frames), projector, fit.error)
     frames = best_amplitudes(fit.problem, with_modes(fit.frames, modes))
     trial = Fit(fit.problem, [frame.balanced() for frame in frames], fit.motions)
-    return trial if trial.loss < (1 + PRICE) * fit.loss else fit
+    return trial if trial.loss < (1 + STEADY_PRICE) * fit.loss else fit
 
 
 def _sparsest(action: FieldAction, modes: Tensor, projector: Tensor, error: float) -> Tensor:

@@ -15,7 +15,9 @@ def test_crossing_from_its_first_half():
 
 def test_kdv(shared_data):
     data = er.read(shared_data / "kdv_two_solitons.mat")
-    assert fit_error(er.fit(data, ranks=[1, 1]), data) < 1e-4
+    rom = er.fit(data, ranks=[1, 1])
+    assert fit_error(rom, data) < 1e-4
+    assert all(abs(modes.min()) < 1e-2 * modes.max() for modes in rom.basis.modes)
     for ranks in (None, [1, 1]):
         assert error(er.fit(data[:100], ranks=ranks).predict(data.times[100:]), data.fields[100:]) < 1e-2
 
