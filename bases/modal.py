@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -36,7 +37,7 @@ class ModalBasis(SteerableBasis):
             ]
         if listed == []:
             raise ValueError("ranks must hold one rank per frame, got none; leave it out to have them chosen")
-        if not isinstance(tolerance, float | int) or not 0 <= tolerance < 1:
+        if not isinstance(tolerance, float | int | np.floating) or not 0 <= tolerance < 1:
             raise ValueError(f"tolerance must be a relative error from 0 to below 1, got {tolerance!r}")
         self._wanted: list[int] | None = listed
         self.tolerance: float = float(tolerance)
@@ -76,9 +77,16 @@ class ModalBasis(SteerableBasis):
 
     def _check_data(self, data: Snapshots) -> None:
         grid, like = self._fitted_grid(), self.modes[0]
-        trajectories([data])
+        if not isinstance(data, Snapshots):
+            raise TypeError(
+                f"data must be Snapshots, got {type(data).__name__}; wrap an array as Snapshots(u, grid)"
+            )
+        data.require_complete()
         if not data.grid.matches(grid):
-            raise ValueError(f"the snapshots lie on {data.grid}, but the basis on {grid}; resample them")
+            raise ValueError(
+                f"the snapshots lie on {data.grid}, but the basis on {grid}; "
+                "give them its coordinates, or resample them"
+            )
         if data.fields[0].numel() != like[0].numel():
             raise ValueError(
                 f"each snapshot must have shape {tuple(like.shape[1:])}, as in training, "

@@ -33,7 +33,8 @@ def write_archive(root: Storable, path: str | os.PathLike[str]) -> None:
         if isinstance(value, Storable):
             label = {"kind": value.kind, "class": class_path(type(value))}
             label |= value.origin._asdict() if value.origin else {}
-            return {"object": label, "config": describe(value.config()), "fitted": describe(value.export())}
+            config, fitted = describe(value.saved_config()), describe(value.export())
+            return {"object": label, "config": config, "fitted": fitted}
         if isinstance(value, Tensor):
             key, plain = str(len(tensors)), value.detach().cpu().resolve_conj()
             real = torch.view_as_real(plain) if plain.is_complex() else plain

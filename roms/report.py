@@ -75,7 +75,12 @@ class Report:
         times, path = self.data.times, self.model.state.frame_poses[k]
         if len(times) < 2:
             return "unknown"
-        travelled = self.model.basis.group.continuous.develop(path.double()).cpu()
+        group, grid = self.model.basis.group, self.data.grid
+        steps = group.continuous.develop(path.double()).diff(dim=0)
+        # Given poses may be wrapped into one period.
+        short = group.action(grid, self.data.channel_fields[0]).shortest(steps)
+        steps = min(steps, short, key=lambda option: float(energy(option.diff(dim=0))))
+        travelled = torch.cat([0 * steps[:1], steps]).cumsum(0).cpu()
         lag = math.ceil(len(times) / 20)
         local = (travelled[lag:] - travelled[:-lag]) / (times[lag:] - times[:-lag])[:, None]
         # A frame has no pose to speak of while it is invisible.

@@ -49,7 +49,7 @@ def test_fit_and_predict():
 
 
 def test_fit_options():
-    np.save("poses.npy", np.outer(T[:21], [0.75, -0.4])[..., None])
+    np.save("poses.npy", np.outer(T, [0.75, -0.4])[..., None] % 1)
     given = "fit", "pair.npz", "--ranks", "1,1", "--until", 0.5, "--poses", "poses.npy", "--figure", "f.svg"
     assert speeds(run(*given)) == [-0.4, 0.75]
     assert speeds(run(*given, "--refine")) == [-0.41, 0.73]

@@ -17,9 +17,9 @@ from equirom.groups.fields.action import FieldAction
 from equirom.groups.tensors import energy
 
 DOUBTS = (30, 3, 0.1)  # Directions weaker than these multiples of the loss are tried as undecided,
-PRICE = 0.1  # until the change adds no more than this share to the loss.
-STEADY_PRICE = 0.3  # The share of the loss that wiggles of the amplitudes can take out.
+PRICE = 0.3  # until the change adds no more than this share to the loss.
 SHRINK = 0.3  # The level that counts as background falls by this factor in each round.
+RIDGE = 1e-6
 ROUND_OFF = 1e-14
 
 
@@ -52,7 +52,7 @@ def steadied(fit: Fit) -> Fit:
     modes = _sparsest(fit.problem.action, all_modes(fit.frames), projector, fit.error)
     frames = best_amplitudes(fit.problem, with_modes(fit.frames, modes))
     trial = Fit(fit.problem, [frame.balanced() for frame in frames], fit.motions)
-    return trial if trial.loss < (1 + STEADY_PRICE) * fit.loss else fit
+    return trial if trial.loss < (1 + PRICE) * fit.loss else fit
 
 
 def _sparsest(action: FieldAction, modes: Tensor, projector: Tensor, error: float) -> Tensor:
@@ -60,12 +60,13 @@ def _sparsest(action: FieldAction, modes: Tensor, projector: Tensor, error: floa
     project = partial(action.mode_product, projector)
 
     def weigh(weights: Tensor, change: Tensor) -> Tensor:
-        return project(action.analyse(weights * action.synthesise(change)))
+        # The ridge keeps round-off out of coefficients that belong to no real field.
+        return project(action.analyse(weights * action.synthesise(change))) + RIDGE * change
 
     fields = action.synthesise(modes)
     peak = level = float(fields.abs().max())
     while (level := SHRINK * level) > peak * max(0.1 * error, 1e-11):
         normal = partial(weigh, level**2 / (fields.abs().square() + level**2))
-        modes = modes - project(conjugate_gradients(normal, normal(modes), project, 8))
+        modes = modes - project(conjugate_gradients(normal, normal(modes) - RIDGE * modes, project, 8))
         fields = action.synthesise(modes)
-    return modes
+    return action.analyse(fields)

@@ -20,6 +20,7 @@ from equirom.bases.fitting.problem import (
 from equirom.bases.fitting.refine import SUPPLE, best_modes, ease, refine
 from equirom.bases.fitting.search.discovery import along, discover
 from equirom.bases.fitting.search.growth import LARGE, Plan, grow, latent_size
+from equirom.bases.fitting.search.restarts import stilled
 from equirom.bases.fitting.search.tracking import straighten
 from equirom.bases.fitting.sketching import SEARCH_TOLERANCE, narrowed, search_sketch
 from equirom.bases.progress import Progress
@@ -60,6 +61,7 @@ def fit_frames(
     frames = ease(steadied(fit))
     if fine.moving:
         if paths is None:
+            frames = stilled(Fit(fine, frames)).frames
             frames = [_anchored(fine, group, frame, lengths) for frame in frames]
         frames = [replace(frame, poses=group.nearest(frame.poses)) for frame in frames]
         if group is not problem.group:

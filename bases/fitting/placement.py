@@ -60,10 +60,13 @@ def templates(frame: Frame) -> Tensor:
     return frame.modes * weights.sqrt()[:, None]
 
 
-def relocate(fit: Fit, rows: Tensor, losses: Tensor, patterns: Sequence[Tensor]) -> list[Frame] | None:
+def relocate(
+    fit: Fit, rows: Tensor, losses: Tensor, patterns: Sequence[Tensor], seed: int = 0
+) -> list[Frame] | None:
     """Search the whole group for better poses at `rows`. Return None if there are none.
 
     `losses` holds the loss of every snapshot, and `patterns` the templates of every frame.
+    Any `seed` but 0 also starts afresh, with the frames placed in random orders.
     """
     problem, frames, improved = fit.problem, fit.frames, False
     trust = 1 / (1 + (losses / (3 * losses.quantile(0.25) + 1e-300)).square())
@@ -71,7 +74,7 @@ def relocate(fit: Fit, rows: Tensor, losses: Tensor, patterns: Sequence[Tensor])
     for part in chunks(len(rows), (2 * len(frames) ** 2 + NUDGES) * problem.data.shape[1]):
         index = rows[part]
         local = Fit(problem.rows(index), [frame.rows(index) for frame in frames])
-        proposals = torch.stack([bridged[index], *_proposals(local, patterns)])
+        proposals = torch.stack([bridged[index], *_proposals(local, patterns, seed)])
         repeated = index.repeat(len(proposals))
         starts = [
             replace(f.rows(repeated), poses=proposals[:, :, k].flatten(0, 1)) for k, f in enumerate(frames)
@@ -95,7 +98,7 @@ def relocate(fit: Fit, rows: Tensor, losses: Tensor, patterns: Sequence[Tensor])
     return frames if improved else None
 
 
-def _proposals(fit: Fit, patterns: Sequence[Tensor]) -> Iterator[Tensor]:
+def _proposals(fit: Fit, patterns: Sequence[Tensor], seed: int) -> Iterator[Tensor]:
     """Yield poses `(time, frame, p)` nudged, or with a frame or two moved to match what is left."""
     problem, count = fit.problem, len(fit.frames)
     poses = fit.paths
@@ -109,10 +112,18 @@ def _proposals(fit: Fit, patterns: Sequence[Tensor]) -> Iterator[Tensor]:
 
     # Overlapping structures have minima that lie closer together than the peaks of a correlation.
     tries = NUDGES + 4 * NUDGES // len(poses)  # A few snapshots can afford more.
-    nudges = torch.randn(
-        tries, len(poses), count, len(problem.widths), generator=torch.Generator().manual_seed(0)
-    )
+    generator = torch.Generator().manual_seed(seed)
+    nudges = torch.randn(tries, len(poses), count, len(problem.widths), generator=generator)
     yield from problem.step(poses, nudges.to(poses))
+    for _ in range(NUDGES if seed and count > 2 else 0):
+        moved, rest, done = poses, problem.data, list[Frame]()
+        for k in torch.randperm(count, generator=generator).tolist():
+            *_, moved = placed(
+                moved, k, rest, 1 + int(torch.randint(3, (), generator=generator)) // (1 + len(done))
+            )
+            done = best_amplitudes(problem, [*done, replace(fit.frames[k], poses=moved[:, k])], 1e-2)
+            rest = Fit(problem, done).residual
+        yield moved
     for k in range(count):
         yield from placed(poses, k, fit.residual + parts[k], 3)
     for k, other in itertools.permutations(range(count), 2):

@@ -182,7 +182,6 @@ class FourierAction(FieldAction):
         # Among wavenumbers of like power the long waves come first: they keep the lattice small.
         height = (self._orders.abs() / self._orders.new_tensor(self._counts)).amax(-1)
         order = (power * (1 - height)).argsort(descending=True, stable=True)
-        order = order[~self._nyquist.any(-1)[order]]
         signal = (power * (power > (1 + scatter) * self.noise(coefficients)))[order]
         tail = signal.flip(0).cumsum(0).flip(0)
         moving = signal[self._orders.any(-1)[order]].sum()  # A large mean must not hide the structures.
@@ -193,7 +192,7 @@ class FourierAction(FieldAction):
 
     def whitening(self, coefficients: Tensor, floor: float, noise: float) -> Tensor:
         power = self._power(coefficients)
-        level = power + floor * power[self._orders.any(-1)].max() + NOISE_MARGIN * noise + 1e-300
+        level = power + floor * (power * self._orders.any(-1)).max() + NOISE_MARGIN * noise + 1e-300
         gains = (level.min() / level).sqrt()[None, :, None]
         return gains.expand(self._layers, -1, 2 if self._real else 1).flatten()
 

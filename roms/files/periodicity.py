@@ -96,6 +96,8 @@ def _samples(fields: Array, axis: int) -> list[Array]:
 
 def _judge_lines(lines: Array) -> Verdict:
     points = lines.shape[1]
+    if points >= MIN_POINTS and _walled(lines):
+        return Verdict(False, "the field is held at both ends, and has a kink across them")
     if points >= MIN_POINTS and _repeats(lines):
         return Verdict(True, "its last point repeats the first", True)
     if _largest(lines[:, 0] - lines[:, -1]) <= SMALL_JUMP:
@@ -111,6 +113,13 @@ def _judge_lines(lines: Array) -> Verdict:
     if excess > ROUGH_SEAM:
         return Verdict(False, "the field jumps between its two ends")
     return Verdict(True, "the field is as smooth across its ends as inside")
+
+
+def _walled(lines: Array) -> bool:
+    """Return whether the ends stay put while the points beside them move, as no smooth seam allows."""
+    ends, beside = (_largest(lines[:, [i, -1 - i]] - np.nanmedian(lines[:, 0].real)) for i in (0, 1))
+    held = beside > SMALL_JUMP and ends < MIRROR_STEP * beside
+    return held and _excess(lines[:, :-1], 3) > ROUGH_SEAM
 
 
 def _repeats(lines: Array) -> bool:

@@ -85,3 +85,20 @@ def test_bad_input(rom):
         rom.decode(er.State(np.ones((4, 3))))
     with pytest.raises(ValueError, match="not fitted"):
         er.basis("steerable_pod").encode(data)
+
+
+def test_three_frames_at_random_poses():
+    x, rng = unit(128), np.random.default_rng(0)
+
+    def fields(g, t):
+        first = (2 + np.cos(9 * t))[:, None] * bell(x, g[0]) + np.sin(9 * t)[:, None] * bell(
+            x, g[0] + 0.1, 0.03
+        )
+        return er.Snapshots(
+            first + pair(g[1], g[2], amplitudes=(-1, 0.8)).fields.numpy(), er.Grid(x, periodic=True)
+        )
+
+    paths = np.outer([0.55, -0.3, 0.2], T) + np.array([[0.2], [0.7], [0.5]])
+    rom = er.fit(fields(paths, T), ranks=[2, 1, 1], poses=paths.T[..., None])
+    unseen = fields(rng.uniform(size=(3, 40)), rng.uniform(size=40))
+    assert error(rom.decode(rom.encode(unseen)), unseen.fields) < 1e-4

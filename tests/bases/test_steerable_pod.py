@@ -338,3 +338,39 @@ def test_a_large_mean_does_not_hide_the_structures(ranks):
     rom = er.fit(er.Snapshots(clean + 1e4, LINE, T), ranks=ranks)
     assert rom.basis.ranks == [1, 1]
     assert error(rom.predict(T) - 1e4, clean) < 1e-4
+
+
+@pytest.mark.parametrize(("rows", "noise"), [(7, 0), (12, 0), (32, 1e-3)])
+def test_plane_fronts_do_not_slide_along_themselves(rows, noise):
+    u = travelling_pair(T).fields.numpy()[:, :, None] * np.ones(rows)
+    u += noise * u.std() * np.random.default_rng(5).standard_normal(u.shape)
+    data = er.Snapshots(u, er.Grid(X, unit(rows), periodic=True), T)
+    rom = er.fit(data)
+    assert rom.basis.error == pytest.approx(fit_error(rom, data), abs=1e-10)
+    assert rom.basis.error < max(1e-8, 1.2 * noise)
+    assert np.allclose(by_first_speed(rom.state.poses)[-1], [(-0.41, 0), (0.73, 0)], atol=1e-3)
+
+
+def test_a_background_stands_still():
+    background = 0.3 * np.sin(2 * np.pi * X + 1)
+    rom = er.fit(er.Snapshots(travelling_pair(T).fields.numpy() + background, LINE, T))
+    assert error(rom.predict(T + 1), travelling_pair(T + 1).fields.numpy() + background) < 1e-5
+
+
+def test_refining_poses_comes_before_choosing_ranks():
+    wrong = np.outer(T, [0.73, -0.41])[..., None] * 1.05 % 1
+    rom = er.fit(travelling_pair(T), poses=wrong, refine=True)
+    assert rom.basis.ranks == [1, 1]
+    assert np.allclose(rom.state.poses[-1] - rom.state.poses[0], [[0.73], [-0.41]])
+
+
+def test_an_empty_first_trajectory_does_not_mislead():
+    assert (
+        er.fit([er.Snapshots(np.zeros((80, 128)), LINE, T), travelling_pair(T)], ranks=[1, 1]).basis.error
+        < 1e-8
+    )
+
+
+def test_two_points_are_a_grid():
+    data = er.Snapshots(np.arange(18.0).reshape(9, 2) ** 2, er.Grid([0, 1], periodic=True))
+    assert fit_error(er.fit(data), data) < 1e-3

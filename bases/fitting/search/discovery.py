@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -17,10 +18,11 @@ from equirom.bases.fitting.problem import (
 )
 from equirom.bases.fitting.refine import best_modes
 from equirom.bases.fitting.search.encoding import locate
-from equirom.bases.fitting.search.growth import Plan, frame_along, grow
-from equirom.bases.fitting.search.moves import relocated, reranked
-from equirom.bases.fitting.search.restarts import converge, follow, repair, search, untangle
-from equirom.bases.fitting.search.selection import choose, shrink
+from equirom.bases.fitting.search.growth import LARGE, Plan, frame_along, grow
+from equirom.bases.fitting.search.moves import relocated, reranked, retracked
+from equirom.bases.fitting.search.restarts import converge, repair, search, untangle
+from equirom.bases.fitting.search.selection import choose, minimise
+from equirom.bases.fitting.search.tracking import straighten
 from equirom.bases.fitting.sketching import SEARCH_TOLERANCE
 from equirom.groups.tensors import energy
 
@@ -28,23 +30,23 @@ SEARCH_SNAPSHOTS = 160  # A finely sampled record is thinned to about this lengt
 
 
 def discover(problem: Problem, lengths: Sequence[int], plan: Plan) -> Fit:
-    """Find frames on the longest trajectory, thinned out, and extend them to all snapshots."""
-    longest = max(range(len(lengths)), key=lambda i: lengths[i])
+    """Find frames on the trajectory of most energy, thinned out, and extend them to all snapshots."""
     spans = [slice(sum(lengths[:i]), sum(lengths[: i + 1])) for i in range(len(lengths))]
-    lead = problem.rows(spans[longest])
+    lead_index = max(range(len(spans)), key=lambda i: float(energy(problem.data[spans[i]])))
+    lead = problem.rows(spans[lead_index])
     if sum(plan.ranks or [4]) > len(lead.data):
-        lead, spans, longest = problem, [slice(None)], 0
+        lead, spans, lead_index = problem, [slice(None)], 0
     rows = _thinned(lead)
     fit = choose(lead.rows(rows), plan) if plan.ranks is None else search(lead.rows(rows), plan.ranks)
     fit = untangle(fit)
     if len(rows) < len(lead.data):
-        fit = repair(filled(lead, fit.frames, rows), [relocated])
+        fit = repair(filled(lead, fit.frames, rows), [relocated] if sum(fit.ranks) <= LARGE else [], 1)
     if len(spans) == 1:
         return fit
     error = max(fit.error, SEARCH_TOLERANCE)
     trained = with_modes(fit.frames, localised(problem.action, fit.mode_gram, all_modes(fit.frames), error))
     parts = [
-        trained if i == longest else locate(problem.rows(span), trained, error, None)
+        trained if i == lead_index else locate(problem.rows(span), trained, error, None)
         for i, span in enumerate(spans)
     ]
     frames = [
@@ -53,8 +55,8 @@ def discover(problem: Problem, lengths: Sequence[int], plan: Plan) -> Fit:
     ]
     fit = converge(best_modes(problem, frames, fit.ridge))
     if plan.ranks is None:
-        return shrink(converge(grow(fit, plan)), plan)
-    return repair(fit, [relocated, reranked])
+        return minimise(converge(grow(fit, plan)), plan)
+    return repair(fit, [relocated, reranked, retracked])
 
 
 def _thinned(problem: Problem) -> Tensor:
@@ -68,10 +70,13 @@ def _thinned(problem: Problem) -> Tensor:
 
 
 def along(problem: Problem, paths: Tensor, plan: Plan) -> Fit:
-    """Fit frames on given paths `(time, frame, p)`."""
-    fit = Fit(problem, [])
+    """Fit frames on given paths `(time, frame, p)`, which move only if the problem lets them."""
+    fit = Fit(replace(problem, moving=False), [])
     for k, path in enumerate(paths.unbind(1)):
-        frame = frame_along(problem, path, fit.residual, plan.ranks[k] if plan.ranks else 1)
-        fit = Fit(problem, [*fit.frames, frame])
-    fit = follow(fit, plan)
-    return shrink(fit, plan) if plan.ranks is None else fit
+        poses = straighten(problem, path) if problem.moving else path
+        frame = frame_along(problem, poses, fit.residual, plan.ranks[k] if plan.ranks else 1)
+        fit = Fit(fit.problem, [*fit.frames, frame])
+    fit = repair(best_modes(fit.problem, fit.frames, fit.ridge), [reranked])
+    if problem.moving:
+        fit = repair(Fit(problem, fit.frames), [relocated])
+    return fit if plan.ranks else minimise(converge(grow(fit, plan)), plan)

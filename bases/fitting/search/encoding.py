@@ -15,7 +15,8 @@ from equirom.bases.fitting.search.tracking import straighten, track
 from equirom.groups.tensors import energy
 
 ITERATIONS = 20
-SWEEPS = 5
+SWEEPS = 8
+FEW = 8
 MARGIN = 1.5  # A snapshot is placed once its error is within this factor of the training error.
 GOOD_ENOUGH = 1e-6
 
@@ -42,11 +43,15 @@ def locate(
         if (losses <= acceptable).double().mean() > 0.8:
             break
     assert losses is not None
-    for _ in range(SWEEPS):
-        rows = (losses > acceptable).nonzero()[:, 0]
-        if not len(rows) or not (better := relocate(Fit(problem, frames), rows, losses, patterns)):
+    rows = (losses > acceptable).nonzero()[:, 0]
+    for sweep in range(SWEEPS):
+        if not len(rows):
             break
-        frames, losses = settle(problem, better, ITERATIONS)
+        if better := relocate(Fit(problem, frames), rows, losses, patterns, sweep):
+            frames, losses = settle(problem, better, ITERATIONS)
+        rows, before = (losses > acceptable).nonzero()[:, 0], len(rows)
+        if sweep and len(rows) == before > FEW:  # These snapshots hold something that the modes lack.
+            break
     return ease(Fit(problem, [replace(frame, poses=straighten(problem, frame.poses)) for frame in frames]))
 
 

@@ -101,7 +101,7 @@ def grow(fit: Fit, plan: Plan, link: Linker = track, attempt: int = 0) -> Fit:
         ranks = fit.ranks
         roomy = [k for k, r in enumerate(ranks) if plan.admits([*ranks[:k], r + 1, *ranks[k + 1 :]], problem)]
         depth = sum(plan.new_frames and plan.admits([*ranks, r + 1], problem) for r in range(LOOKAHEAD))
-        depth *= plan.ranks is not None or sum(ranks) <= 2 * LARGE
+        depth *= plan.ranks is not None or sum(ranks) <= LARGE
         if not (roomy or depth):
             break
         mode_gain, k, new = 0.0, 0, None

@@ -5,17 +5,21 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from equirom.bases.fitting.problem import Fit, Problem, all_modes, with_modes
+import torch
+
+from equirom.bases.fitting.problem import EXACT, Fit, Problem, all_modes, with_modes
 from equirom.bases.fitting.refine import best_modes, refine
 from equirom.bases.fitting.search import moves
-from equirom.bases.fitting.search.growth import Plan, frame_along, grow
+from equirom.bases.fitting.search.growth import LARGE, Plan, frame_along, grow
+from equirom.groups.tensors import energy
 
 Move = Callable[[Fit], Iterator[Fit]]
 
 SOLVED = 1e-4  # Below this error no other local minimum is worth looking for.
 PROGRESS = 0.1  # A repair must lower the cost by this much.
 ROUGHNESS_PRICE = 0.02
-AGREEMENT = 0.04  # Two restarts whose costs are this close have most likely found the best fit.
+AGREEMENT = 0.3  # Restarts agree if their costs differ by this, over the square of the number of frames.
+STILL = 1e-9  # In widths.
 ROUNDS = 4
 FLOORS = (0.1, None, 1e-3, 1e-2, 1e-4, 0.03)  # The whitening of each restart.
 REPAIRS: Sequence[Move] = (
@@ -47,7 +51,7 @@ def cost(fit: Fit) -> float:
 
 def converge(fit: Fit) -> Fit:
     """Refine a fit to its local minimum, as far as comparing it needs."""
-    return refine(fit, 30, 0.02, enough=SOLVED / 100)
+    return refine(fit, 30, 0.02 if sum(fit.ranks) <= LARGE else 0.1, enough=SOLVED / 100)
 
 
 def transfer(fit: Fit, problem: Problem) -> Fit:
@@ -90,7 +94,7 @@ def search(problem: Problem, ranks: Sequence[int]) -> Fit:
         costs = sorted(map(cost, found))
         if solved(found[-1]):
             return found[-1]
-        if len(costs) > 1 and costs[1] - costs[0] < AGREEMENT:
+        if len(costs) > 1 and costs[1] - costs[0] < AGREEMENT / len(ranks) ** 2:
             break
     return min(found, key=cost)
 
@@ -106,12 +110,32 @@ def untangle(fit: Fit) -> Fit:
     return fit
 
 
+def stilled(fit: Fit) -> Fit:
+    """Stop each motion that the data do not ask for: along a plane front, or of a background."""
+    problem, held = fit.problem, replace(fit.problem, moving=False)
+    for k, axis in itertools.product(range(len(fit.frames)), range(len(problem.widths))):
+        frame, fields = fit.frames[k], fit.residual + fit.contribution(k)
+        developed = problem.develop(frame.poses)
+        if developed[:, axis].abs().max() < STILL:
+            continue
+        back = -developed * (torch.arange(developed.shape[1], device=developed.device) == axis)
+        still = frame_along(problem, problem.step(frame.poses, back), fields, frame.rank)
+        seeds = [still] if energy(still.modes) > 0.9 * energy(fields) else []
+        if frame.rank == 1:  # A pure wave can hide part of another frame in its own amplitude and pose.
+            seeds.append(replace(still, amplitudes=torch.ones_like(still.amplitudes)))
+        trials = [
+            best_modes(held, [*fit.frames[:k], seed, *fit.frames[k + 1 :]], fit.ridge) for seed in seeds
+        ]
+        trial = min(trials, key=lambda option: option.loss, default=None)
+        if trial is None or trial.error > 1.5 * fit.error + 0.01:
+            continue
+        # A pose that is free to fit noise takes one value's worth of it from each snapshot.
+        noise = min(problem.noise, fit.loss / fields.numel()) * len(fields)
+        allowed = 1.01 * fit.loss + 2 * noise + (1e4 * EXACT) ** 2 * problem.energy
+        if (trial := refine(trial, 5, 0.3, enough=1e3 * EXACT)).loss <= allowed:
+            fit = Fit(problem, trial.frames, trial.motions)
+    return fit
+
+
 def _standing(problem: Problem, ranks: Sequence[int]) -> Fit:
     return Fit(problem, frame_along(problem, problem.standing(), problem.data, sum(ranks)).split(ranks))
-
-
-def follow(start: Fit, plan: Plan) -> Fit:
-    """Return the fit on the paths of `start`, which move afterwards only if its problem lets them."""
-    held = best_modes(replace(start.problem, moving=False), start.frames, start.ridge, start.motions)
-    fit = repair(grow(converge(held), plan), [moves.reranked])
-    return repair(Fit(start.problem, fit.frames), [moves.relocated]) if start.problem.moving else fit

@@ -45,7 +45,13 @@ def choose(problem: Problem, plan: Plan) -> Fit:
     best = converge(transfer(best, problem))
     if not meets(best, plan):
         best = converge(grow(best, plan))
-    return _compact(best, plan) or shrink(best, plan)
+    return minimise(best, plan)
+
+
+def minimise(fit: Fit, plan: Plan) -> Fit:
+    """Return the smallest fit that meets the plan and can be reached from this one."""
+    worth_trying = fit.problem.moving and plan.new_frames and sum(fit.ranks) <= 2 * LARGE
+    return _shrink((worth_trying and _compact(fit, plan)) or fit, plan)
 
 
 def _beats(fit: Fit, other: Fit, plan: Plan) -> bool:
@@ -76,14 +82,12 @@ def _jumping(fit: Fit) -> Iterator[Fit]:
 
 def meets(fit: Fit, plan: Plan) -> bool:
     """Return whether the error is within the tolerance, or no mode is left that stands out from the noise."""
-    if fit.error <= plan.tolerance:
-        return True
-    return solved(fit) and float(gains_along(fit.problem, fit.paths, fit.residual, 1).max()) <= noise_ceiling(
-        fit
-    )
+    if fit.error <= plan.tolerance or not solved(fit):
+        return fit.error <= plan.tolerance
+    return float(gains_along(fit.problem, fit.paths, fit.residual, 1).max()) <= noise_ceiling(fit)
 
 
-def shrink(fit: Fit, plan: Plan) -> Fit:
+def _shrink(fit: Fit, plan: Plan) -> Fit:
     """Drop modes and frames for as long as the plan stays met."""
     while meets(fit, plan):
         smaller = next((trial for trial in _smaller(fit, plan) if meets(trial, plan)), None)
@@ -100,16 +104,12 @@ def _compact(fit: Fit, plan: Plan) -> Fit | None:
         kept = [(f, int((energy(f.modes, 1) > share * fit.problem.energy).sum())) for f in fit.frames]
         frames = [frame.terms(slice(rank)) for frame, rank in kept if rank]
         ranks = [frame.rank for frame in frames]
-        if (
-            ranks in tried
-            or not 0 < sum(ranks) <= LARGE
-            or (sum(fit.ranks) > 2 * LARGE and not meets(fit, plan))
-        ):
+        if ranks in tried or not 0 < sum(ranks) <= LARGE:
             continue
         tried.append(ranks)
         trial = polish(fit, frames)
         if trial.error < HOPELESS and meets(trial := repair(trial, QUICK_REPAIRS, 2), plan):
-            return shrink(trial, plan)
+            return trial
     return None
 
 

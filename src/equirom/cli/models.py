@@ -54,12 +54,14 @@ def fit(
         wanted = _listed(ranks, int, "--ranks", "whole numbers such as 2,1")
         data = _read(file, variable, axes, periodic)
         _check_outputs([output, figure], [file, poses])
+        known = None if poses is None else _read_poses(poses)
         if until is not None:
             if not until >= data.times[0]:
                 raise ValueError(f"--until {until:g} is before the first time, {data.times[0]:g}; raise it")
-            data = data[data.times <= until]
+            whole, data = len(data), data[data.times <= until]
+            known = known[: len(data)] if known is not None and known.shape[:1] == (whole,) else known
         options: dict[str, Any] = {"tolerance": tolerance, "max_size": max_size, "refine": refine or None}
-        options["poses"] = poses and _read_poses(poses)
+        options["poses"] = known
         options = {name: value for name, value in options.items() if value is not None}
         chosen = er.group(group, **({} if steps is None else {"steps": steps}))
         _fit_and_save(data, output, figure, group=chosen, ranks=wanted, basis=basis, model=model, **options)
@@ -201,7 +203,7 @@ def _ahead(rom: "er.ReducedModel", start: "er.State", until: float | None, step:
     trained, last = rom.state.times, float(start.times[-1])
     span = float(trained[-1] - trained[0]) or 1.0
     step = span / max(1, len(trained) - 1) if step is None else step
-    until = last + span if until is None else until
+    until = last + max(span, step) if until is None else until
     if not (0 < step < math.inf and last < until < math.inf):
         raise ValueError(f"--until must be after the last known time, {last:g}, and --step must be positive")
     count = max(1.0, (until - last) / step * (1 + 1e-9))

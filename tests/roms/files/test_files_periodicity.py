@@ -129,3 +129,12 @@ def test_missing_values_do_not_change_the_verdict(reread):
     assert reread(PERIODIC["wrapping"] + holes).grid.periodic == (True,)
     assert reread(OPEN["leaving"] + holes).grid.periodic == (False,)
     assert reread(np.nan * holes).grid.periodic == (False,)
+
+
+def test_a_pulse_that_reflects_from_a_fixed_wall_is_open(tmp_path):
+    x, t = np.linspace(0, 10, 128), np.linspace(0, 6, 61)
+    u = np.exp(-(((x - 5 - 1.5 * t[:, None]) / 0.4) ** 2)) - np.exp(
+        -(((x - 15 + 1.5 * t[:, None]) / 0.4) ** 2)
+    )
+    np.savez(tmp_path / "wall.npz", u=u, x=x, t=t)
+    assert read(tmp_path / "wall.npz").grid.periodic == (False,)
