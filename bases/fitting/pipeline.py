@@ -92,7 +92,10 @@ def _complete(problem: Problem, frames: list[Frame], fit: Fit) -> list[Frame]:
     gram, gradient = modes.new_zeros(()), torch.zeros_like(modes)
     for piece in pieces(problem, frames):
         gram, gradient = gram + piece.mode_gram, gradient + piece.onto_modes(piece.pull(fit.ridge))
-    modes = modes + mode_solver(action, gram, fit.ridge)(gradient)
+    solve, change = mode_solver(action, gram, fit.ridge), torch.zeros_like(modes)
+    for _ in range(3):  # The inverse of a nearly singular matrix is good to only five digits.
+        change += solve(gradient - action.mode_product(gram, change) - fit.ridge * change)
+    modes = modes + change
     return with_modes(frames, localised(action, gram, modes, fit.error) if len(frames) > 1 else modes)
 
 

@@ -374,3 +374,10 @@ def test_an_empty_first_trajectory_does_not_mislead():
 def test_two_points_are_a_grid():
     data = er.Snapshots(np.arange(18.0).reshape(9, 2) ** 2, er.Grid([0, 1], periodic=True))
     assert fit_error(er.fit(data), data) < 1e-3
+
+
+def test_rolled_white_noise_is_exact():
+    first, second = np.random.default_rng(0).standard_normal((2, 256))
+    u = np.stack([np.roll(first, 2 * i) + np.roll(second, -3 * i) for i in range(150)])
+    data = er.Snapshots(u, er.Grid(unit(256), periodic=True))
+    assert fit_error(er.fit(data, ranks=[1, 1]), data) < 1e-10
