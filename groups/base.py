@@ -1,5 +1,6 @@
 """The group interface. An element is a tensor `(..., p)`, and every method broadcasts."""
 
+import inspect
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, Self
 
@@ -10,9 +11,12 @@ from equirom.groups.fields.interpolation import InterpolatedAction
 from equirom.groups.fields.plain import PlainFields
 from equirom.groups.grid import Grid
 from equirom.groups.storage import Storable
+from equirom.groups.tensors import as_tensor
 
 if TYPE_CHECKING:
     from equirom.groups.lie.base import LieGroup
+
+CATCH_ALL = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
 class Group(Storable, ABC):
@@ -20,6 +24,7 @@ class Group(Storable, ABC):
 
     kind = "group"
     space_dim: int | None = None  # The dimension of the points it acts on, where that is fixed.
+    _lookup_options: dict[str, Any] | None = None  # What it was asked for with, if it was built by name.
 
     @abstractmethod
     def identity(self) -> Tensor:
@@ -73,12 +78,16 @@ class Group(Storable, ABC):
         """Return `d/ds L_exp(s e_i) f` at 0, `(..., dim, *component axes, *space)`. See `transform`."""
         return PlainFields(self, fields, grid, components).generators()
 
-    def check(self, g: Tensor, name: str) -> Tensor:
-        """Return `g`, after making sure that its last axis has the size of an element."""
-        size = self.identity().shape[-1]
-        if g.shape[-1:] != (size,):
-            raise ValueError(f"{name} must have shape (..., {size}) for {self}, got {tuple(g.shape)}")
-        return g
+    def check(self, g: Any, name: str) -> Tensor:
+        """Return `g` as a tensor of floats, after making sure that its last axis has an element's size."""
+        return self.check_size(g, self.identity().shape[-1], name)
+
+    def check_size(self, value: Any, size: int | None, name: str) -> Tensor:
+        """Return `value` as a tensor of floats whose last axis has `size` entries, unless that is None."""
+        floats = value if isinstance(value, Tensor) and value.is_floating_point() else as_tensor(value, name)
+        if size is not None and floats.shape[-1:] != (size,):
+            raise ValueError(f"{name} must have shape (..., {size}) for {self}, got {tuple(floats.shape)}")
+        return floats
 
     def between(self, g: Tensor, h: Tensor) -> Tensor:
         """Return `g⁻¹ h`, which is unchanged when both are moved by the same element."""
@@ -91,7 +100,24 @@ class Group(Storable, ABC):
 
     def nearest(self, g: Tensor) -> Tensor:
         """Return the element of this group that is nearest to `g`, an element of `continuous`."""
-        return g
+        return self.check_size(g, None, "g")
+
+    def saved_config(self) -> dict[str, Any]:
+        """Return `config()` with the look-up's other options, or refuse if an option could be lost."""
+        config = self.config()
+        if self._lookup_options is not None:
+            return self._lookup_options | config
+        omitted = [
+            name
+            for name, parameter in inspect.signature(type(self)).parameters.items()
+            if not (config if parameter.kind in CATCH_ALL else name in config)
+        ]
+        if omitted:
+            raise TypeError(
+                f"cannot save {type(self).__name__}: its config() omits {', '.join(omitted)}, which its "
+                "constructor takes; return every argument from config(), or build the group by name"
+            )
+        return config
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{key}={value!r}" for key, value in self.config().items() if value is not None)

@@ -28,6 +28,10 @@ class Storable:
         """Return the keyword arguments that build this object again."""
         return {}
 
+    def saved_config(self) -> dict[str, Any]:
+        """Return the keyword arguments that go into a file. By default they are `config()`."""
+        return self.config()
+
     def export(self) -> dict[str, Any]:
         """Return what fitting has added to this object."""
         return {}

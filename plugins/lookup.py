@@ -53,7 +53,9 @@ def build(provider: Provider, /, *args: Any, **options: Any) -> Any:
         raise TypeError(
             f"{distribution} returned {built!r} for the {kind} {name!r}, not a {INTERFACES[kind].__name__}"
         )
-    built.origin = provider.origin
+    vars(built)["origin"] = provider.origin  # Plain assignment would fail on a frozen dataclass.
+    if isinstance(built, Group):
+        vars(built)["_lookup_options"] = options
     return built
 
 

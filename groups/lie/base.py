@@ -39,8 +39,27 @@ class LieGroup(Group):
         """Return `g exp(ξ)`: `g` advanced by a velocity in its own frame."""
         return self.compose(g, self.exp(velocity))
 
+    def principal(self, g: Tensor) -> Tensor:
+        """Return `g` without the whole turns that `log` drops: an angle in `[-π, π]`, a quaternion's `w ≥ 0`.
+
+        An override saves time and changes nothing else.
+        """
+        g = self.check(g, "g")
+        if len(sheets := self.components.to(g)) == 1:
+            least = self.exp(self.log(g))
+        else:
+            sheet = sheets[self.component(g)]
+            least = self.compose(self.exp(self.log(self.compose(g, self.inverse(sheet)))), sheet)
+        # Where there is no turn to drop, or exp does not reach g, g keeps every digit.
+        slack = torch.finfo(g.dtype).eps ** 0.5 * (1 + g.detach().norm(dim=-1))
+        turned = (least - g).norm(dim=-1) > slack
+        if not turned.any():
+            return g
+        return least.where((turned & (self.distance(g, least) < slack))[..., None], g)
+
     def develop(self, path: Tensor) -> Tensor:
         """Unroll a path `(time, ..., p)` into the Lie algebra: the running sum of its steps, from zero."""
+        path = self.check_size(path, None, "path")
         return self.log(self.between(torch.cat([path[:1], path[:-1]]), path)).cumsum(0)
 
     @property
@@ -50,6 +69,7 @@ class LieGroup(Group):
 
     def component(self, g: Tensor) -> Tensor:
         """Return the row of `components` that each element is connected to, `(...)`."""
+        g = self.check_size(g, None, "g")
         return g.new_zeros(g.shape[:-1], dtype=torch.long)
 
     def distance(self, g: Tensor, h: Tensor, axes: list[int] | None = None) -> Tensor:
@@ -62,6 +82,7 @@ class LieGroup(Group):
 
     def adjoint(self, g: Tensor) -> Tensor:
         """Return the matrix `Ad_g`, `(..., dim, dim)`, for which `g exp(ξ) g⁻¹ = exp(Ad_g ξ)`."""
+        g = self.check(g, "g")
         # That identity holds for finite steps, so this quotient has no truncation error.
         g, probes = g[..., None, :], self.exp(PROBE * torch.eye(self.dim).to(g))
         return self.log(self.compose(self.compose(g, probes), self.inverse(g))).mT / PROBE
@@ -72,11 +93,6 @@ class LieGroup(Group):
         The default is `|det ∫₀¹ Ad_exp(sξ) ds|`, which is 1 at the identity. The built-in groups scale it
         to give their compact factors mass 1.
         """
+        velocity = self.check_size(velocity, self.dim, "velocity")
         volume: Tensor = torch.linalg.det(mean_along(lambda xi: self.adjoint(self.exp(xi)), velocity))
         return volume.abs()
-
-    def check_size(self, value: Tensor, size: int, name: str) -> Tensor:
-        """Return points or velocities, after making sure that their last axis has `size` entries."""
-        if value.shape[-1:] != (size,):
-            raise ValueError(f"{name} must have shape (..., {size}) for {self}, got {tuple(value.shape)}")
-        return value

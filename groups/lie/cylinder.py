@@ -30,6 +30,7 @@ class Cylinder(VectorGroup):
         return torch.zeros(1, dtype=torch.float64)
 
     def act(self, g: Tensor, points: Tensor) -> Tensor:
+        points = self.check_size(points, None, "points")
         direction = points.new_zeros(points.shape[-1])
         direction[self.axis or 0] = 1
         return points + self.check(g, "g") * direction
@@ -62,7 +63,7 @@ class _Circle(Cylinder):
         self.period = period
 
     def log(self, g: Tensor) -> Tensor:
-        return wrap(g, self.period)
+        return wrap(self.check(g, "g"), self.period)
 
 
 class CylinderSteps(DiscreteSubgroup):

@@ -28,9 +28,7 @@ class Dilation(VectorGroup):
         return torch.zeros(1, dtype=torch.float64)
 
     def act(self, g: Tensor, points: Tensor) -> Tensor:
-        if self.space_dim is not None:
-            self.check_size(points, self.space_dim, "points")
-        return self.check(g, "g").exp() * points
+        return self.check(g, "g").exp() * self.check_size(points, self.space_dim, "points")
 
     def config(self) -> dict[str, Any]:
         return {"dim": self.space_dim}

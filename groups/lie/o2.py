@@ -35,7 +35,8 @@ class O2(LieGroup):
         return rotate(angle, join(x, mirror * y))
 
     def exp(self, velocity: Tensor) -> Tensor:
-        return join(self.check_size(velocity, 1, "velocity"), torch.ones_like(velocity))
+        velocity = self.check_size(velocity, 1, "velocity")
+        return join(velocity, torch.ones_like(velocity))
 
     def log(self, g: Tensor) -> Tensor:
         return wrap(self._split(g, "g")[0])
@@ -48,6 +49,7 @@ class O2(LieGroup):
         return (self.check(g, "g")[..., 1] < 0).long()
 
     def haar_density(self, velocity: Tensor) -> Tensor:
+        velocity = self.check_size(velocity, 1, "velocity")
         return velocity.new_full(velocity.shape[:-1], 1 / (2 * math.tau))
 
     def _split(self, g: Tensor, name: str) -> tuple[Tensor, ...]:

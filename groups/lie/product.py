@@ -76,6 +76,9 @@ class Product(LieGroup):
     def log(self, g: Tensor) -> Tensor:
         return join(*(factor.log(a) for factor, a in self._parts(g)))
 
+    def principal(self, g: Tensor) -> Tensor:
+        return join(*(factor.principal(a) for factor, a in self._parts(g)))
+
     @property
     def components(self) -> Tensor:
         return combinations([factor.components for factor in self.factors])

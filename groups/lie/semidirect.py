@@ -66,6 +66,10 @@ class Semidirect(LieGroup):
         xi = self.linear.log(a)
         return join(torch.linalg.solve(self.drift(xi), t[..., None])[..., 0], xi)
 
+    def principal(self, g: Tensor) -> Tensor:
+        t, a = self._split(self.check(g, "g"))
+        return join(t, self.linear.principal(a))
+
     def drift(self, xi: Tensor) -> Tensor:
         """Return `V = ∫₀¹ exp(sξ) ds`, `(..., d, d)`: the velocity `(v, ξ)` ends at the shift `V v`.
 
@@ -78,10 +82,10 @@ class Semidirect(LieGroup):
         return self._unshifted(self.linear.components)
 
     def component(self, g: Tensor) -> Tensor:
-        return self.linear.component(self._split(g)[1])
+        return self.linear.component(self._split(self.check(g, "g"))[1])
 
     def haar_density(self, velocity: Tensor) -> Tensor:
-        xi = self._split(velocity)[1]
+        xi = self._split(self.check_size(velocity, self.dim, "velocity"))[1]
         volume: Tensor = torch.linalg.det(self.drift(xi))
         return volume.abs() * self.linear.haar_density(xi)
 

@@ -45,12 +45,14 @@ class SO3(LieGroup):
         return torch.stack(product, -1)
 
     def inverse(self, g: Tensor) -> Tensor:
-        return self.check(g, "g") * g.new_tensor([1, -1, -1, -1])
+        g = self.check(g, "g")
+        return g * g.new_tensor([1, -1, -1, -1])
 
     def act(self, g: Tensor, points: Tensor) -> Tensor:
-        w, v = self.check(g, "g").tensor_split([1], -1)
+        g, points = self.check(g, "g"), self.check_size(points, 3, "points")
+        w, v = g.tensor_split([1], -1)
         # Dividing by |q|² keeps the map a rotation when a long product has drifted off the sphere.
-        swing = cross(2 * v / dot(g, g), self.check_size(points, 3, "points"))
+        swing = cross(2 * v / dot(g, g), points)
         return points + w * swing + cross(v, swing)
 
     def exp(self, velocity: Tensor) -> Tensor:
@@ -58,8 +60,12 @@ class SO3(LieGroup):
         square = dot(half, half)
         return join(cos_root(square), sinc_root(square) * half)
 
+    def principal(self, g: Tensor) -> Tensor:
+        g = self.check(g, "g")
+        return torch.where(g[..., :1] < 0, -g, g)
+
     def log(self, g: Tensor) -> Tensor:
-        w, v = torch.where(self.check(g, "g")[..., :1] < 0, -g, g).tensor_split([1], -1)
+        w, v = self.principal(g).tensor_split([1], -1)
         square = dot(v, v)
         small = square < SMALL_SQUARE * w * w
         sine, cosine = torch.where(small, 1, square).sqrt(), torch.where(small, w, 1)
@@ -68,4 +74,5 @@ class SO3(LieGroup):
         return 2 * v * torch.where(small, series, torch.atan2(sine, w) / sine)
 
     def haar_density(self, velocity: Tensor) -> Tensor:
+        velocity = self.check_size(velocity, 3, "velocity")
         return sinc_root(velocity.square().sum(-1) / 4).square() / (8 * math.pi**2)

@@ -31,7 +31,11 @@ class VectorGroup(LieGroup):
     def between(self, g: Tensor, h: Tensor) -> Tensor:
         return self.check(h, "h") - self.check(g, "g")
 
+    def principal(self, g: Tensor) -> Tensor:
+        return self.log(g)
+
     def haar_density(self, velocity: Tensor) -> Tensor:
+        velocity = self.check(velocity, "velocity")
         return velocity.new_ones(velocity.shape[:-1])
 
 
@@ -42,7 +46,7 @@ class Trivial(VectorGroup):
         return torch.zeros(0, dtype=torch.float64)
 
     def act(self, g: Tensor, points: Tensor) -> Tensor:
-        return points + g.sum(-1, keepdim=True)
+        return self.check_size(points, None, "points") + self.check(g, "g").sum(-1, keepdim=True)
 
 
 class Translation(VectorGroup):

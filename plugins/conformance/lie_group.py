@@ -46,6 +46,14 @@ def step(s: Samples) -> float:
     return s.distance(s.lie.step(g, velocity), s.lie.compose(g, s.lie.exp(velocity)))
 
 
+@CHECKS.add(ROUND_OFF)
+def principal(s: Samples) -> float:
+    """principal(g) is g without the whole turns that log drops."""
+    lie, g = s.lie, s.lie.exp(2 * s.directions(4).to(s.dtype))
+    moved = s.distance(lie.principal(s.elements), s.elements)
+    return worst([moved, difference(lie.principal(g), lie.exp(lie.log(g)))])
+
+
 @CHECKS.add(0.0)
 def components(s: Samples) -> float:
     """The first of components is the identity, and row i times any exp(ξ) lies in component i."""

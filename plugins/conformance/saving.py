@@ -29,7 +29,7 @@ def reloaded(original: Saved, **options: Any) -> Saved:
 def _classes(value: Any) -> Iterator[type]:
     if isinstance(value, Storable):
         yield type(value)
-        value = [value.config(), value.export()]
+        value = [value.saved_config(), value.export()]
     if isinstance(value, dict | list | tuple):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _classes(item)

@@ -143,6 +143,7 @@ WRONG_GROUPS = [
     ("log_of_exp", variant(Translation, log=lambda self, g: g * g / g)()),
     ("exp_of_log", variant(SO2, log=lambda self, g: g.tan().atan())()),
     ("step", variant(O2, step=lambda self, g, v: self.compose(self.exp(v), g))()),
+    ("principal", variant(O2, principal=lambda self, g: g.abs())()),
     ("components", variant(O2, component=LieGroup.component)()),
     ("conjugation", variant(O2, adjoint=lambda self, g: torch.ones_like(g[..., :1, None]))()),
     ("haar_density", variant(SO2, haar_density=lambda self, v: v[..., 0].cos())()),
