@@ -1,13 +1,14 @@
 """The interface of a discrete subgroup."""
 
-from abc import abstractmethod
+from collections.abc import Callable
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor
 
 from equirom.groups.base import Group
+from equirom.groups.discrete.turns import dropping_turns, refuse_kept_turns
 from equirom.groups.discrete.words import RESOLUTION, Words, as_elements
 from equirom.groups.fields.action import FieldAction
 from equirom.groups.grid import Grid
@@ -18,11 +19,45 @@ from equirom.groups.tensors import chunks, energy
 
 STRIDES = 10  # `nearest` walks by generators raised to powers of two, up to 2⁹.
 
+if TYPE_CHECKING:
+    fallback = property
+else:
+
+    class fallback:
+        """A property that gives way to an instance's attribute, and is no default for a dataclass field."""
+
+        def __init__(self, getter: Callable[[Any], Any]) -> None:
+            self.getter, self.__doc__ = getter, getter.__doc__
+
+        def __get__(self, instance: Any, owner: type | None = None) -> Any:
+            if instance is None:
+                raise AttributeError(self.getter.__name__)
+            return self.getter(instance)
+
+
+def as_parent(parent: Any) -> LieGroup:
+    """Return `parent`, after making sure that it is a Lie group."""
+    if isinstance(parent, LieGroup):
+        return parent
+    if isinstance(parent, str):
+        fix = f"that is a name, so write equirom.group({parent!r})"
+    elif isinstance(parent, DiscreteSubgroup):
+        fix = "that is a subgroup, so give its parent"
+    elif isinstance(parent, Group):
+        fix = "derive it from LieGroup, with exp and log"
+    elif callable(parent):
+        fix = "call a class, and add @property to a method"
+    else:
+        fix = "give one such as equirom.group('so2')"
+    # The repr of a method would show its subgroup, which may ask for the parent again.
+    raise TypeError(f"parent must be a LieGroup, got a {type(parent).__name__}; {fix}")
+
 
 class DiscreteSubgroup(Group):
     """A discrete subgroup of a Lie group, with elements written as the parent writes them.
 
-    A subclass supplies `parent` and either `elements` or `generators`. The rest is derived.
+    A subclass supplies `parent` and either `elements` or `generators`, as attributes or properties. The
+    tables may be tensors, arrays or lists; `table` and `letters` give them as tensors. The rest is derived.
 
     Attributes
     ----------
@@ -36,20 +71,39 @@ class DiscreteSubgroup(Group):
     window: tuple[int, int] = (-4, 4)
     continuous_axes: tuple[int, ...] = ()
 
-    @property
-    @abstractmethod
+    @fallback
     def parent(self) -> LieGroup:
         """The group that this one lies in."""
+        raise TypeError(f"{type(self).__name__} must define parent, the LieGroup that it lies in")
 
-    @property
+    @fallback
     def generators(self) -> Tensor | None:
         """Elements `(k, p)` that generate the subgroup, or None if `elements` lists all of it."""
         return None
 
-    @property
+    @fallback
     def elements(self) -> Tensor:
         """All elements, `(order, p)`. Of an infinite subgroup, the products `g₁ⁿ¹ g₂ⁿ² ⋯` in the window."""
         return self._windowed if self._closure is None else self._closure
+
+    @property
+    def table(self) -> Tensor:
+        """`elements` in float64. Unless the subgroup states its cell, a finite list must be closed."""
+        if self.finite and not self.has_own_cell:
+            return self._closed_table.clone()
+        return self._as_table(self.elements, "elements")
+
+    @property
+    def letters(self) -> Tensor:
+        """`generators` in float64."""
+        if self.generators is None:
+            raise TypeError(f"{type(self).__name__} must define elements or generators")
+        return self._as_table(self.generators, "generators")
+
+    @property
+    def has_own_cell(self) -> bool:
+        """Whether `cell` is stated. It may then know of a period that the parent does not."""
+        return type(self).cell is not DiscreteSubgroup.cell
 
     @property
     def finite(self) -> bool:
@@ -63,38 +117,40 @@ class DiscreteSubgroup(Group):
 
     @property
     def space_dim(self) -> int | None:  # type: ignore[override]
-        return self.parent.space_dim
+        return self.continuous.space_dim
 
     def identity(self) -> Tensor:
-        return self.parent.identity()
+        return self.continuous.identity()
 
     def compose(self, g: Tensor, h: Tensor) -> Tensor:
-        return self.parent.compose(g, h)
+        return self.continuous.compose(g, h)
 
     def inverse(self, g: Tensor) -> Tensor:
-        return self.parent.inverse(g)
+        return self.continuous.inverse(g)
 
     def act(self, g: Tensor, points: Tensor) -> Tensor:
-        return self.parent.act(g, points)
+        return self.continuous.act(g, points)
 
     def for_grid(self, grid: Grid) -> Self:
-        parent = self.parent.for_grid(grid)
+        parent = self.continuous.for_grid(grid)
         if parent.space_dim not in (None, grid.ndim) or parent.identity().shape != self.identity().shape:
             raise ValueError(
                 f"{self} cannot act on a grid of {grid.ndim} axes; use a subgroup that moves as many"
             )
+        if self.finite:
+            _ = self.table  # Refuses a list that is not closed.
         return self
 
     def action(self, grid: Grid, like: Tensor) -> FieldAction:
-        return self.parent.for_grid(grid).action(grid, like)
+        return self.continuous.for_grid(grid).action(grid, like)
 
     @property
     def continuous(self) -> LieGroup:
-        return self.parent
+        return as_parent(self.parent)
 
     def nearest(self, g: Tensor) -> Tensor:
         """Return the nearest element, in or beyond the window, with as many whole turns as `g` has."""
-        parent, g = self.parent, self.check(g, "g").detach()
+        parent, g = self._wrapped, self.check(g, "g").detach()
         rows, moves = g.reshape(-1, g.shape[-1]), self._moves.to(g)
         parts = [self._descend(rows[part], moves) for part in chunks(len(rows), moves.numel())]
         member = torch.cat([rows[:0], *parts]).reshape(g.shape)
@@ -107,7 +163,7 @@ class DiscreteSubgroup(Group):
 
     def _descend(self, g: Tensor, moves: Tensor) -> Tensor:
         """Walk from the identity toward each of `g`, `(batch, p)`, for as long as a move brings it nearer."""
-        parent = self.parent
+        parent = self._wrapped
         # Measuring along axes that no member moves would let a far shift sway the choice of a scale.
         moved = parent.log(moves).nan_to_num().abs().amax(0) > 0
         moved[list(self.continuous_axes)] = False
@@ -123,40 +179,55 @@ class DiscreteSubgroup(Group):
 
     @property
     def _moves(self) -> Tensor:
-        moves = [self.identity()[None], self.elements]
+        moves = [self.identity()[None], self.table]
         if not self.finite:
-            stride = torch.cat([self._letters, self.inverse(self._letters)])
+            stride = torch.cat([self.letters, self.inverse(self.letters)])
             for _ in range(STRIDES):
                 moves.append(stride)
                 stride = self.compose(stride, stride)
         return torch.cat(moves)
 
-    @property
-    def _letters(self) -> Tensor:
-        if self.generators is None:
-            raise TypeError(f"{type(self).__name__} must define elements or generators")
-        return as_elements(self.parent, self.generators, "generators").detach().to("cpu", torch.float64)
+    def _as_table(self, value: Any, name: str) -> Tensor:
+        return as_elements(self.continuous, value, name).detach().to("cpu", torch.float64, copy=True)
+
+    @cached_property
+    def _wrapped(self) -> LieGroup:
+        """The parent, with a `log` that drops whole turns."""
+        return dropping_turns(self.continuous)
 
     @property
     def _words(self) -> Words:
-        words = Words(self.parent, tuple(self.continuous_axes))
+        words = Words(self._wrapped, tuple(self.continuous_axes))
         if self.generators is None:
             return words
         # A lattice may be finer than the usual resolution, in a user's units.
-        lengths = [length for length in words.length(self._letters).tolist() if length > RESOLUTION**2.5]
-        return Words(self.parent, words.continuous, RESOLUTION * min([1, *lengths]))
+        lengths = [length for length in words.length(self.letters).tolist() if length > RESOLUTION**2.5]
+        return Words(self._wrapped, words.continuous, RESOLUTION * min([1, *lengths]))
 
     # What is kept must serve autograd later, even if it was first asked for in inference mode.
     @cached_property
     @torch.inference_mode(False)
     def _closure(self) -> Tensor | None:
-        return self._words.closure(self._letters)
+        if (closure := self._words.closure(self.letters)) is None and not self.has_own_cell:
+            refuse_kept_turns(self._words, self.letters)
+        return closure
+
+    @cached_property
+    @torch.inference_mode(False)
+    def _closed_table(self) -> Tensor:
+        words, table = self._words, self._as_table(self.elements, "elements")
+        try:
+            words.check_closed(table)
+        except ValueError:
+            refuse_kept_turns(words, table)
+            raise
+        return words.polished(table)
 
     @cached_property
     @torch.inference_mode(False)
     def _windowed(self) -> Tensor:
         words, (low, high), table = self._words, self.window, self.identity()[None]
-        for g in self._letters:
+        for g in self.letters:
             powers = words.powers(g)
             if not words.is_cycle(powers[1:]):
                 powers = torch.cat([words.powers(self.inverse(g))[1:].flip(0), powers])
@@ -171,6 +242,5 @@ class DiscreteSubgroup(Group):
     @torch.inference_mode(False)
     def _derived_cell(self) -> Cell:
         if not self.finite:
-            return generated_cell(self._words, self._letters)
-        elements = as_elements(self.parent, self.elements, "elements")
-        return finite_cell(self._words, elements.detach().to("cpu", torch.float64))
+            return generated_cell(self._words, self.letters)
+        return finite_cell(self._words, self._closed_table)

@@ -32,7 +32,7 @@ class ProductSubgroup(DiscreteSubgroup):
 
     @property
     def elements(self) -> Tensor:
-        return combinations([part.elements for part in self._subgroups])
+        return combinations([part.table for part in self._subgroups])
 
     @property
     def finite(self) -> bool:
@@ -42,7 +42,7 @@ class ProductSubgroup(DiscreteSubgroup):
     def generators(self) -> Tensor | None:
         if self.finite:
             return None
-        tables = [part.elements if part.generators is None else part.generators for part in self._subgroups]
+        tables = [part.table if part.generators is None else part.letters for part in self._subgroups]
         units = [part.identity()[None] for part in self._subgroups]
         return torch.cat(
             [combinations([*units[:i], table, *units[i + 1 :]]) for i, table in enumerate(tables)]

@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from equirom.groups.discrete.base import DiscreteSubgroup
-from equirom.groups.discrete.words import as_elements
+from equirom.groups.discrete.base import DiscreteSubgroup, as_parent
 from equirom.groups.lie.base import LieGroup
 from equirom.groups.slicing.algebra import form_a_subgroup
 
@@ -26,11 +24,9 @@ class Subgroup(DiscreteSubgroup):
         window: Window = 4,
         continuous_axes: Sequence[int] = (),
     ) -> None:
-        if not isinstance(parent, LieGroup):
-            raise TypeError(f"parent must be a LieGroup, such as equirom.group('so2'), got {parent!r}")
-        self._parent, self.window = parent, _as_window(window)
-        self._elements = _as_table(parent, elements, "elements")
-        self._generators = _as_table(parent, generators, "generators")
+        self._parent, self.window = as_parent(parent), _as_window(window)
+        self._elements = None if elements is None else self._as_table(elements, "elements")
+        self._generators = None if generators is None else self._as_table(generators, "generators")
         self.continuous_axes = _as_axes(parent, continuous_axes)
 
     @property
@@ -51,7 +47,7 @@ class FiniteSubgroup(Subgroup):
 
     def __init__(self, parent: LieGroup, elements: Any, continuous_axes: Sequence[int] = ()) -> None:
         super().__init__(parent, elements=elements, continuous_axes=continuous_axes)
-        self._words.check_closed(self.elements)
+        _ = self.table  # Refuses a list that is not closed.
 
     def config(self) -> dict[str, Any]:
         return {"parent": self.parent, "elements": self.elements, "continuous_axes": self.continuous_axes}
@@ -73,7 +69,7 @@ class GeneratedSubgroup(Subgroup):
         return {"parent": self.parent, "generators": self.generators} | settings
 
     def __repr__(self) -> str:
-        return f"GeneratedSubgroup({self.parent}, generators={self._letters.tolist()})"
+        return f"GeneratedSubgroup({self.parent}, generators={self.letters.tolist()})"
 
 
 def subgroup(
@@ -108,12 +104,6 @@ def subgroup(
     if elements is None and isinstance(parent, LieGroup):
         elements = parent.identity()
     return FiniteSubgroup(parent, elements, continuous_axes)
-
-
-def _as_table(parent: LieGroup, value: Any, name: str) -> Tensor | None:
-    if value is None:
-        return None
-    return as_elements(parent, value, name).detach().to("cpu", torch.float64, copy=True)
 
 
 def _as_window(window: Any) -> tuple[int, int]:

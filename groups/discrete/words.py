@@ -12,11 +12,14 @@ from equirom.groups.tensors import as_tensor, chunks
 
 RESOLUTION = 1e-5  # Elements nearer than this are one. It admits tables typed in single precision.
 LENGTH_SLACK = 1e-3
+EXACT = 1e-12  # A table whose products are listed to this accuracy needs no polish.
 MAX_ORDER = 1024  # Generators that make more elements than this are taken to make infinitely many.
 
 
 def as_elements(group: LieGroup, value: Any, name: str) -> Tensor:
     """Return one element or a list of them as a table `(m, p)`."""
+    if callable(value):
+        raise TypeError(f"{name} must be an array, got a function; if it is a method, add @property")
     table = group.check(as_tensor(value, name), name)
     if table.ndim > 2 or not table.numel():
         raise ValueError(
@@ -108,6 +111,24 @@ class Words:
             return None
         table = self.ball(generators, MAX_ORDER)
         return table if len(table) <= MAX_ORDER else None
+
+    def polished(self, elements: Tensor) -> Tensor:
+        """Return a closed table that was rounded, to single precision say, with its products exact again."""
+        group = self.group
+
+        def defect(h: Tensor) -> Tensor:
+            products = group.compose(elements, h)
+            listed = elements[self.find(products, elements)]
+            velocity = group.log(group.compose(listed, group.inverse(products)))
+            velocity[:, list(self.continuous)] = 0
+            return velocity
+
+        # Moving each member by the mean defect of its products squares the error.
+        for _ in range(2):
+            if torch.cat([defect(elements), defect(elements.roll(1, 0))]).norm(dim=-1).max() > EXACT:
+                mean = torch.stack([defect(h) for h in elements]).mean(0)
+                elements = group.compose(group.exp(mean), elements)
+        return elements
 
     def check_closed(self, elements: Tensor) -> None:
         """Make sure that `elements` lists a finite subgroup, and each member once."""

@@ -20,7 +20,6 @@ ADVICE = "give the subgroup a cell of its own"
 def finite_cell(words: Words, elements: Tensor) -> Cell:
     """Return a finite subgroup's cell: an arc if the parent has one compact axis, or a Voronoi cell."""
     group = words.group
-    words.check_closed(elements)
     members, compact = elements[group.component(elements) == 0], turns(group, words.axes)
     layout = [axis for axis in words.axes if axis not in compact], words.continuous, _sheets(group, elements)
     if not form_a_subgroup(group, list(compact)) or (not compact and len(members) > 1):

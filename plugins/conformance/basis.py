@@ -43,7 +43,7 @@ def small_move(group: Group, state: State) -> Tensor:
     samples = Samples(group, state.amplitudes.real.dtype)
     if not isinstance(group, DiscreteSubgroup):
         return samples.gentle[0]
-    elements = group.elements.to(samples.dtype)
+    elements = group.table.to(samples.dtype)
     travel = (samples.images(elements) - samples.points).flatten(1).norm(dim=1)
     return elements[travel.masked_fill(travel < ROUND_OFF[samples.dtype], torch.inf).argmin()]
 

@@ -151,7 +151,7 @@ def save_and_load(s: Samples) -> float:
     g, h, near = s.elements, s.elements.roll(1, 0), s.gentle
 
     def behaviour(group: Group) -> list[Tensor]:
-        listed = [group.elements] if isinstance(group, DiscreteSubgroup) else []
+        listed = [group.table] if isinstance(group, DiscreteSubgroup) else []
         return [group.compose(g, h), group.act(g[:, None], s.points), group.nearest(near), *listed]
 
     return worst(map(difference, behaviour(reloaded(s.group)), behaviour(s.group)))

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from equirom.groups import DiscreteSubgroup, Grid, Group, LieGroup
+from equirom.groups.discrete.turns import trial_points
 from equirom.groups.tensors import as_tensor
 from equirom.plugins.conformance.report import NotApplicableError, difference
 
 COUNT = 12  # Elements in a sample.
-MAX_SPACE_DIM = 8
 GRID_SHAPES = {1: (64,), 2: (45, 52), 3: (23, 26, 24)}
 HALF_WIDTH, PULSE_WIDTH = 4.0, 0.7
 # A gentle element keeps the pulse resolved, and clear of the edges of the grid.
@@ -45,15 +45,7 @@ class Samples:
     @cached_property
     def points(self) -> Tensor:
         """Points `(point, d)`, of the least dimension that the group acts on."""
-        stated, errors = self.group.space_dim, []
-        for dim in [stated] if stated else range(1, MAX_SPACE_DIM + 1):
-            points = noise(0, dim + 3, dim)
-            try:
-                if self.group.act(self.group.identity().double()[None], points).shape == points.shape:
-                    return points.to(self.dtype)
-            except Exception as error:
-                errors.append(f"; with d = {dim} it raised {error!r}")
-        raise ValueError(f"act must map points (n, d) to points (n, d){''.join(errors[:3])}")
+        return trial_points(self.group).to(self.dtype)
 
     def images(self, g: Tensor) -> Tensor:
         """Return where elements `(..., p)` send the points, `(..., point, d)`."""
@@ -85,7 +77,7 @@ class Samples:
             found = self.group.check(as_tensor(self._given, "elements"), "elements")
             found = found.reshape(-1, found.shape[-1])
         elif isinstance(self.group, DiscreteSubgroup):
-            listed = self.group.elements
+            listed = self.group.table
             found = listed[noise(1, COUNT * len(listed)).argsort()[:COUNT] % len(listed)]
         else:
             # Series near the identity are where formulas change, so two samples are small.

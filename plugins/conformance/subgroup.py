@@ -19,14 +19,10 @@ def _subgroup(s: Samples) -> DiscreteSubgroup:
     return cast(DiscreteSubgroup, s.group)
 
 
-def _has_own_cell(group: DiscreteSubgroup) -> bool:
-    return type(group).cell is not DiscreteSubgroup.cell
-
-
 def _gaps(s: Samples, g: Tensor) -> Tensor:
     """Return how far each of `(n, p)` elements is from each listed one, `(n, order)`."""
-    group, listed = _subgroup(s), _subgroup(s).elements.to(g)
-    lie = group.cell.group if _has_own_cell(group) else group.parent  # A cell may know of a period.
+    group, listed = _subgroup(s), _subgroup(s).table.to(g)
+    lie = group.cell.group if group.has_own_cell else group.continuous  # A cell may know of a period.
     steps = lie.between(listed, g[:, None])
     velocities = lie.log(steps).index_fill(-1, torch.tensor(group.continuous_axes, dtype=torch.long), 0)
     by_log = velocities.norm(dim=-1).masked_fill(lie.component(steps) != 0, torch.inf)
@@ -36,7 +32,7 @@ def _gaps(s: Samples, g: Tensor) -> Tensor:
 
 def _spacings(s: Samples) -> Tensor:
     """Return the distance from each listed element to the nearest other one."""
-    gaps = _gaps(s, _subgroup(s).elements.double())
+    gaps = _gaps(s, _subgroup(s).table)
     return gaps.fill_diagonal_(torch.inf).amin(-1)
 
 
@@ -45,7 +41,7 @@ def closure(s: Samples) -> float:
     """The identity, and the products and inverses of listed elements, are listed."""
     if not (group := _subgroup(s)).finite:
         raise NotApplicableError("an infinite subgroup is whatever its generators generate")
-    listed = group.elements.to(s.dtype)
+    listed = group.table.to(s.dtype)
     found = [s.identity[None], group.inverse(listed), *(group.compose(g, listed) for g in s.elements)]
     return worst(float(_gaps(s, g).amin(-1).max()) for g in found)
 
@@ -72,15 +68,16 @@ def tiling(s: Samples) -> float:
     try:
         cell = group.cell
     except ValueError as refusal:
-        if _has_own_cell(group):
+        if group.has_own_cell:
             raise
         raise NotApplicableError(f"no cell can be derived, so it cannot be sliced over: {refusal}") from None
     velocities = s.directions(9)
     velocities[:, list(group.continuous_axes)] = 0
-    if not group.finite and (generators := group.generators) is not None:
+    if not group.finite:
         if group.window[0] > -REACH or group.window[1] < REACH:
             raise NotApplicableError(f"the window {group.window} lists too few neighbours of the identity")
+        generators = group.letters
         velocities = noise(9, COUNT, len(generators)).tanh() @ lie.log(generators) / len(generators) ** 0.5
-    g, listed = lie.exp(velocities).to(s.dtype), group.elements.to(s.dtype)
+    g, listed = lie.exp(velocities).to(s.dtype), group.table.to(s.dtype)
     cover = cell.share(lie.compose(g[:, None], lie.inverse(listed))).sum(-1)
     return difference(cover, torch.ones_like(cover))
