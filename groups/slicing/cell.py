@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from equirom.groups.lie.base import LieGroup
-from equirom.groups.slicing.algebra import chart, chart_density, commute, form_a_subgroup, other_axes
+from equirom.groups.slicing.algebra import chart, chart_density, commute, form_a_subgroup, other_axes, turns
 from equirom.groups.slicing.quadrature import Rule, interval_rule, product_rule
 
 WALL_ROUNDING = 128  # A point this many rounding errors from a wall lies on it.
@@ -54,6 +55,17 @@ class Cell(ABC):
     def corners(self) -> Tensor:
         """Elements `(m, p)` that mark the walls, or none if the rule cannot use breakpoints."""
         return self.group.identity()[None][:0]
+
+    @cached_property
+    @torch.inference_mode(False)
+    def seams(self) -> Tensor:
+        """The half turns `(m, p)`, at which principal elements jump, if the rule can use breakpoints."""
+        group, eye = self.group, torch.eye(self.group.dim, dtype=torch.float64)
+        lengths = turns(group, list(range(group.dim))) if len(self.corners) else {}
+        halves = [
+            group.compose(group.exp(turn / 2 * eye[i]), group.components) for i, turn in lengths.items()
+        ]
+        return torch.cat([group.identity()[None][:0], *halves])
 
 
 class FactoredCell(Cell):

@@ -12,14 +12,17 @@ from equirom.groups.discrete.base import DiscreteSubgroup
 from equirom.groups.discrete.words import Words, as_elements
 from equirom.groups.tensors import as_tensor, chunks
 
-ORDERS = [size * 2**k for k in range(12) for size in (2, 3)]  # Nodes per axis: 2, 3, 4, 6, 8, 12, ...
+# Nodes per axis: 2, 3, 4, 7, 8, 13, 16, ... Even and odd alternate, so neighbours are rules of different kinds.
+ORDERS = [2, 3, *(size for k in range(1, 12) for size in (2 * 2**k, 3 * 2**k + 1))]
 FIRST_ORDER = {1: 24, 2: 12, 3: 6, 4: 4}  # By the cell's dimension. Coarser rules can miss a peak.
 MAX_NODES = 1 << 22  # For one value. This bounds the time and the memory that a rough psi can take.
 TOLERANCE = 1e-12
 SOLID_TOLERANCE = 1e-7  # For cells of three or more dimensions.
 ROUNDING = 32  # Two rules cannot be expected to agree to fewer rounding errors than this.
 SETTLING = 1e-2  # Rules that agree this well have found the shape of the integrand.
+STALL = 16  # An error that falls by less than this when the order doubles comes from a jump or a kink.
 SCALE_PROBES = 64
+SINGLE_NOISE = ROUNDING * torch.finfo(torch.float32).eps
 
 Profile = Callable[[Tensor], Any]
 
@@ -79,7 +82,14 @@ class Slice:
         if not g.shape[:-1].numel():
             return torch.sum(g, -1)
         rows, psi = g.reshape(g.shape[:-1].numel(), g.shape[-1]), self.psi
-        values = self._collect(psi, rows) if isinstance(psi, PointMass) else self._converge(psi, rows)
+        if isinstance(psi, PointMass):
+            values = self._collect(psi, rows)
+        elif self._spline:
+            # In single precision the walls of a point mass's cell are too thick for two rules to agree.
+            values = self._converge(psi, rows.double())
+            values = values.to(g.dtype.to_complex() if values.is_complex() else g.dtype)
+        else:
+            values = self._converge(psi, rows)
         return values.reshape(g.shape[:-1])
 
     def _collect(self, psi: PointMass, g: Tensor) -> Tensor:
@@ -91,16 +101,21 @@ class Slice:
         places = (group.compose(at, group.inverse(g[part, None])) for part in parts)
         return torch.cat([(self.cell.share(c) * mass).sum(-1) for c in places])
 
-    def _sources(self) -> Tensor:
-        """Return the elements at which psi is not smooth."""
-        own = self._kinks
+    def _sources(self, seams: bool = True) -> Tensor:
+        """Return the elements at which psi is not smooth, with or without those at which it may not be."""
+        own = self._kinks.double()
         if isinstance(self.psi, PointMass):
-            return self.psi.at.reshape(-1, own.shape[-1])
-        return torch.cat([own, self.psi.breakpoints.to(own)]) if isinstance(self.psi, Slice) else own
+            return self.psi.at.reshape(-1, own.shape[-1]).double()
+        if isinstance(self.psi, Slice):
+            return torch.cat([own, self.psi.breakpoints.to(own)])
+        return torch.cat([own, self.cell.seams.to(own)]) if seams else own
 
-    def _converge(self, psi: Profile, g: Tensor) -> Tensor:
+    def _converge(self, psi: Profile, g: Tensor, seams: bool = False) -> Tensor:
         """Raise the order until two rules agree. All of `g` share it, so that no row misses a peak."""
-        kinks, first = self._sources().to(g), 0 if self._spline else FIRST_ORDER.get(self.cell.dim, 0)
+        # Cutting a cell of several dimensions is costly, so its seams wait until the rules stall.
+        kinks = self._sources(seams or self.cell.dim == 1).to(g)
+        uncut, stalled, changes = len(kinks) < len(self._sources()), False, [math.inf, math.inf]
+        first = 0 if self._spline else FIRST_ORDER.get(self.cell.dim, 0)
         orders = [order for order in ORDERS if order >= first]
         orders = orders[:2] + [order for order in orders[2:] if self.cell.size(order) <= MAX_NODES]
         fine, peak = self._integrate(psi, g, kinks, orders[0])[0], 0.0
@@ -109,28 +124,43 @@ class Slice:
             change = float((fine.detach() - coarse).abs().max())
             eps = max(torch.finfo(g.dtype).eps, torch.finfo(fine.dtype).eps)
             tolerance = max(self._tolerance, ROUNDING * eps)
-            if change <= tolerance * scale and (scale or self._spline):
+            # Rules that have stalled wander about the integral, so they must agree twice in a row.
+            trusted = not stalled or changes[-1] <= tolerance * max(scale, peak) or order == orders[-1]
+            if trusted and change <= tolerance * scale and (scale or self._spline):
                 return fine
             # A tail need only be accurate against the whole slice. But rules that disagree wildly, or that
             # see nothing anywhere, may have a narrow peak between their nodes.
             if change <= SETTLING * scale or order == orders[-1]:
                 peak = peak or self._peak(psi, g, kinks, orders[0])
-                if peak and change <= tolerance * peak:
+                if trusted and peak and change <= tolerance * peak:
                     return fine
+            stalled = stalled or STALL * change > changes[-2]
+            if uncut and (stalled or order == orders[-1]):
+                return self._converge(psi, g, seams=True)
+            changes.append(change)
         if change:
             error = change / max(scale, peak, change)
             warnings.warn(
                 f"slicing over {self.subgroup} reached a relative accuracy of about {error:.0e}, not "
-                f"{tolerance:.0e}; give the breakpoints of psi's kinks and narrow peaks, or raise tolerance",
+                f"{tolerance:.0e}; {self._advice(error)}, or raise tolerance",
                 AccuracyWarning,
-                stacklevel=3,
+                stacklevel=3 + seams,
             )
         return fine
+
+    def _advice(self, error: float) -> str:
+        """Say what could remove an error of this size."""
+        advice = "give the breakpoints of psi's jumps, kinks and narrow peaks"
+        if not len(self.cell.corners):
+            advice = "the cell is no box and cannot be cut, so make psi smoother, at half turns too"
+        if error < SINGLE_NOISE:
+            return f"if any step of psi is in float32, make it float64; otherwise {advice}"
+        return advice
 
     @torch.no_grad()
     def _peak(self, psi: Profile, like: Tensor, kinks: Tensor, order: int) -> float:
         """Estimate the largest value of the slice of `|psi|`, from the cells about some listed elements."""
-        members = self.subgroup.elements.to(like)
+        members = self.subgroup.table.to(like)
         probes = self.subgroup.inverse(members[:: math.ceil(len(members) / SCALE_PROBES)])
         return self._integrate(psi, probes, kinks, order, strict=False)[1]
 
@@ -141,7 +171,7 @@ class Slice:
         integrals, scale = [], 0.0
         for rows in chunks(len(g), self.cell.size(order) * (1 + len(kinks))):
             nodes, weights = self.cell.rule(order, g[rows], kinks, self._support.to(g))
-            values = as_tensor(psi(nodes), "the values of psi")
+            values = as_tensor(psi(self.cell.group.principal(nodes)), "the values of psi")
             if values.shape != nodes.shape[:-1]:
                 raise ValueError(
                     f"psi must map elements (..., {nodes.shape[-1]}) to values (...), but it mapped "
@@ -173,7 +203,8 @@ def slice_over(
     ----------
     psi
         A function from elements `(..., p)` of `subgroup.parent` to real or complex values `(...)`, an
-        earlier slice, or a `PointMass`.
+        earlier slice, or a `PointMass`. It is handed principal elements: angles in `[-π, π]`, quaternions
+        with `w ≥ 0`, and azimuthal shifts within half a period of 0.
     subgroup
         The subgroup `H`, finite or infinite.
     breakpoints
@@ -194,7 +225,7 @@ def slice_over(
         raise TypeError(f"subgroup must be a DiscreteSubgroup, such as a cyclic group, got {subgroup!r}")
     if not callable(psi) and not isinstance(psi, PointMass):
         raise TypeError(f"psi must be a function of group elements or a PointMass, got {type(psi).__name__}")
-    cell, parent = subgroup.cell, subgroup.parent
+    parent, cell = subgroup.continuous, subgroup.cell
     if tolerance is None:
         tolerance = TOLERANCE if cell.dim < 3 else SOLID_TOLERANCE
     if not 0 < tolerance < 1:
