@@ -29,7 +29,7 @@ from equirom.groups.low_rank import leading_svd, tail_energies
 from equirom.groups.tensors import energy
 
 FINE_TOLERANCE = 1e-6
-FINE_ENTRIES = 1 << 20  # The most coefficients, over all snapshots, that are refined jointly.
+FINE_ENTRIES = 1 << 19  # The most coefficients, over all snapshots, that are refined jointly.
 FINAL_CAUTION = 0.02
 STAGES = 2
 
