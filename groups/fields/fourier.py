@@ -14,6 +14,7 @@ from equirom.groups.low_rank import leading_svd
 from equirom.groups.tensors import chunks, energy
 
 MIN_WAVES = 24  # A sketch keeps at least this many wavenumbers, however noisy the fields are.
+ROUND_OFF = 1e-9  # Waves weaker than this share of the mean are not worth evening out.
 NOISE_MARGIN = 30  # Whitening stops at this many times the power of the noise.
 MAX_LAYERS = 8  # A sketch keeps at most this many mixtures of the channels and the unmoved points.
 
@@ -192,7 +193,8 @@ class FourierAction(FieldAction):
 
     def whitening(self, coefficients: Tensor, floor: float, noise: float) -> Tensor:
         power = self._power(coefficients)
-        level = power + floor * (power * self._orders.any(-1)).max() + NOISE_MARGIN * noise + 1e-300
+        peak = (power * self._orders.any(-1)).max().clamp_min(ROUND_OFF**2 * power.max())
+        level = power + floor * peak + NOISE_MARGIN * noise + 1e-300
         gains = (level.min() / level).sqrt()[None, :, None]
         return gains.expand(self._layers, -1, 2 if self._real else 1).flatten()
 

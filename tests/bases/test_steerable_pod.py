@@ -381,3 +381,10 @@ def test_rolled_white_noise_is_exact():
     u = np.stack([np.roll(first, 2 * i) + np.roll(second, -3 * i) for i in range(150)])
     data = er.Snapshots(u, er.Grid(unit(256), periodic=True))
     assert fit_error(er.fit(data, ranks=[1, 1]), data) < 1e-10
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_fields_that_are_uniform_in_space(seed):
+    u = np.random.default_rng(seed).standard_normal((5, 1, 1)) * np.ones((8, 8))
+    data = er.Snapshots(u, er.Grid(unit(8), unit(8), periodic=True))
+    assert fit_error(er.fit(data, group="cylinder", ranks=[1, 1]), data) < 1e-12
