@@ -93,8 +93,7 @@ class SteerablePOD(ModalBasis):
                     f"{len(least)} frames need a latent size of {latent_size(least, problem)} and as many snapshots "
                     f"as frames, got max_size={self.max_size} and {sum(lengths)} snapshots; raise them"
                 )
-            frames = fit_frames(problem, group, lengths, plan, paths, progress)
-        error = (sum(piece.loss for piece in pieces(problem, frames)) / problem.energy) ** 0.5
+            frames, error = fit_frames(problem, group, lengths, plan, paths, progress)
         amplitudes, modes = [], []
         for frame in (frames := frames if paths is not None else self._ordered(frames)):
             left, values, right = leading_svd(problem.action.synthesise(frame.modes).flatten(1), frame.rank)

@@ -31,7 +31,7 @@ def localised(action: FieldAction, gram: Tensor, modes: Tensor, error: float) ->
         undecided = values < max(doubt * min(error, 0.01) ** 2, floor)
         if not undecided.any():
             break
-        change = _sparsest(action, modes, (vectors * undecided[..., None, :]) @ vectors.mH, error) - modes
+        change = _sparsest(action, modes, vectors, undecided, error) - modes
         added = float((change.conj() * action.mode_product(gram, change)).real.sum())
         if added <= PRICE * error**2 + 2 * floor * float(energy(change)):
             return modes + change
@@ -44,20 +44,21 @@ def steadied(fit: Fit) -> Fit:
     Opposite backgrounds in two frames let tiny wiggles of their amplitudes fit a little of the residual.
     Those wiggles then make the backgrounds look decided.
     """
+    if fit.error**2 < ROUND_OFF:
+        return fit
     values, vectors = torch.linalg.eigh(fit.mode_gram)
     undecided = values < DOUBTS[0] * min(fit.error, 0.01) ** 2
-    if fit.error**2 < ROUND_OFF or not undecided.any():
+    if not undecided.any():
         return fit
-    projector = (vectors * undecided[..., None, :]) @ vectors.mH
-    modes = _sparsest(fit.problem.action, all_modes(fit.frames), projector, fit.error)
+    modes = _sparsest(fit.problem.action, all_modes(fit.frames), vectors, undecided, fit.error)
     frames = best_amplitudes(fit.problem, with_modes(fit.frames, modes))
     trial = Fit(fit.problem, [frame.balanced() for frame in frames], fit.motions)
     return trial if trial.loss < (1 + PRICE) * fit.loss else fit
 
 
-def _sparsest(action: FieldAction, modes: Tensor, projector: Tensor, error: float) -> Tensor:
-    """Change modes within the range of `projector`, by iteratively reweighted least squares."""
-    project = partial(action.mode_product, projector)
+def _sparsest(action: FieldAction, modes: Tensor, vectors: Tensor, undecided: Tensor, error: float) -> Tensor:
+    """Change modes along the `undecided` eigenvectors, by iteratively reweighted least squares."""
+    project = partial(action.mode_product, (vectors * undecided[..., None, :]) @ vectors.mH)
 
     def weigh(weights: Tensor, change: Tensor) -> Tensor:
         # The ridge keeps round-off out of coefficients that belong to no real field.

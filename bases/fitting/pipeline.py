@@ -41,8 +41,11 @@ def fit_frames(
     plan: Plan,
     paths: Tensor | None,
     progress: Progress,
-) -> list[Frame]:
-    """Fit trajectories of these `lengths`, along `paths` `(time, frame, p)` if they are given."""
+) -> tuple[list[Frame], float]:
+    """Fit trajectories of these `lengths`, along `paths` `(time, frame, p)` if they are given.
+
+    Return the frames and their relative error.
+    """
     progress.stage("finding frames")
     tolerance = min(SEARCH_TOLERANCE, plan.tolerance / 3) if plan.ranks is None else SEARCH_TOLERANCE
     sketch = search_sketch(problem, problem.data, tolerance)
@@ -68,7 +71,14 @@ def fit_frames(
             frames = refine(best_modes(replace(fine, moving=False), frames, fit.ridge), 10, 2e-3).frames
     frames = [frame.balanced() for frame in with_modes(frames, sketch.extend(all_modes(frames)))]
     frames = _complete(problem, frames, fit)
-    return frames if paths is not None else _unless_pod_is_better(problem, frames, plan)
+    loss = _loss(problem, frames)
+    if paths is None and (standing := _better_pod(problem, [frame.rank for frame in frames], loss, plan)):
+        frames, loss = standing, _loss(problem, standing)
+    return frames, (loss / problem.energy) ** 0.5
+
+
+def _loss(problem: Problem, frames: Sequence[Frame]) -> float:
+    return sum(piece.loss for piece in pieces(problem, frames))
 
 
 def _anchored(problem: Problem, group: Group, frame: Frame, lengths: Sequence[int]) -> Frame:
@@ -99,22 +109,21 @@ def _complete(problem: Problem, frames: list[Frame], fit: Fit) -> list[Frame]:
     return with_modes(frames, localised(action, gram, modes, fit.error) if len(frames) > 1 else modes)
 
 
-def _unless_pod_is_better(problem: Problem, frames: list[Frame], plan: Plan) -> list[Frame]:
-    """Return `frames`, or standing frames with POD's modes if those describe the data better."""
-    data, ranks = problem.data, [frame.rank for frame in frames]
-    loss = sum(piece.loss for piece in pieces(problem, frames))
+def _better_pod(problem: Problem, ranks: list[int], loss: float, plan: Plan) -> list[Frame] | None:
+    """Return standing frames with POD's modes, if they do no worse than frames of these ranks and this loss."""
+    data = problem.data
     # Where ranks are free, one standing frame may spend on modes what the others spend on poses.
     spare = 0 if plan.ranks else latent_size([0] * (len(ranks) - 1), problem)
     total = min(sum(ranks) + spare, *data.shape)
     # POD errs on all snapshots at least as much as on some of them, which usually settles the matter.
     sample = data[:: max(1, len(data) // (3 * total + 8))]
     if float(energy(sample) - energy(leading_svd(sample, total)[1])) > loss + 1e-12 * problem.energy:
-        return frames
+        return None
     left, values, right = leading_svd(data, total)
     whole = Frame(problem.standing(), left, values[:, None] * right)
     losses = tail_energies(data, left, values, right) - EXACT**2 * problem.energy
     if losses[-1] > loss:
-        return frames
+        return None
     if plan.ranks is None:
         return [
             whole.terms(slice(max(1, int((losses > max(loss, plan.tolerance**2 * problem.energy)).sum()))))
