@@ -18,7 +18,7 @@ class SteerableBasis(Storable, ABC):
     Attributes
     ----------
     group
-        The group that the poses lie in.
+        The group that the poses lie in. Where frames differ, see `frame_group`.
     """
 
     kind = "basis"
@@ -35,6 +35,10 @@ class SteerableBasis(Storable, ABC):
     @abstractmethod
     def decode(self, state: State) -> Tensor:
         """Return the fields of a state, shaped like the training snapshots."""
+
+    def frame_group(self, frame: int) -> Group:
+        """Return the group of one frame's poses. Override this where frames have different groups."""
+        return self.group
 
     def fit_encode(self, data: Snapshots | Sequence[Snapshots]) -> list[State]:
         """Fit, and return each trajectory's state. Override this where fitting finds the states anyway."""

@@ -81,7 +81,7 @@ class ModalBasis(SteerableBasis):
             raise TypeError(
                 f"data must be Snapshots, got {type(data).__name__}; wrap an array as Snapshots(u, grid)"
             )
-        data.require_complete()
+        data.require_values()
         if not data.grid.matches(grid):
             raise ValueError(
                 f"the snapshots lie on {data.grid}, but the basis on {grid}; "

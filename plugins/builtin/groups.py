@@ -1,8 +1,7 @@
-"""What equirom itself provides. It arrives through an entry point, like any other plugin."""
+"""The built-in groups."""
 
 from collections.abc import Callable
 
-from equirom.bases import POD, SteerableBasis, SteerablePOD
 from equirom.groups import (
     O2,
     SE2,
@@ -29,7 +28,6 @@ from equirom.groups import (
 from equirom.groups.discrete.product import product
 from equirom.groups.lie.cylinder import cylinder
 from equirom.plugins.hooks import hookimpl
-from equirom.roms import OperatorInference, ReducedModel
 
 
 @hookimpl
@@ -58,13 +56,3 @@ def equirom_groups() -> dict[str, Callable[..., Group]]:
         "cylinder": cylinder,
         "product": product,
     }
-
-
-@hookimpl
-def equirom_bases() -> dict[str, Callable[..., SteerableBasis]]:
-    return {"pod": POD, "steerable_pod": SteerablePOD}
-
-
-@hookimpl
-def equirom_models() -> dict[str, Callable[..., ReducedModel]]:
-    return {"opinf": OperatorInference}

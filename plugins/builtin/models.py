@@ -1,0 +1,11 @@
+"""The built-in reduced models."""
+
+from collections.abc import Callable
+
+from equirom.plugins.hooks import hookimpl
+from equirom.roms import OperatorInference, ReducedModel
+
+
+@hookimpl
+def equirom_models() -> dict[str, Callable[..., ReducedModel]]:
+    return {"opinf": OperatorInference}
