@@ -86,31 +86,35 @@ class OperatorInference(ReducedModel):
             core = identify(_affine(y), line.times, line.pairs) if len(line.pairs) else np.zeros((1, 1))
         generator, used = np.zeros((n + 1, n + 1)), [*range(len(core) - 1), n]
         generator[np.ix_(used, used)] = core
+        velocities = [
+            self._fit_velocities(k, states, _affine(y[:, :n]), spreads[:n], generator, line)
+            for k in range(len(states[0].frame_poses))
+        ]
         operators = {
             "scale": scale,
             "mean": mean,
             "whiten": axes[:n].T / sizes[:n],
             "colour": axes[:n] * sizes[:n, None],
             "generator": generator,
-            "velocities": self._fit_velocities(states, _affine(y[:, :n]), spreads[:n], generator, line),
+            "velocities": np.hstack([np.zeros((n + 1, 0)), *velocities]),
             "span": line.span,
             "step": quantile(line.steps) / SUBSTEPS if len(line.steps) else 1.0,
         }
         self.operators = {name: torch.tensor(np.array(value, order="C")) for name, value in operators.items()}
 
     def _fit_velocities(
-        self, states: Sequence[State], y: Array, spreads: Array, generator: Array, line: "_Timeline"
+        self, k: int, states: Sequence[State], y: Array, spreads: Array, generator: Array, line: "_Timeline"
     ) -> Array:
-        """Return `(n + 1, frame × dim)`, from fits of each developed path to the integral of `y`."""
-        frames, n = len(states[0].frame_poses), len(spreads)
-        if not frames:
-            return np.zeros((n + 1, 0))
-        group = self.basis.group.continuous
+        """Return `(n + 1, dim)` for frame `k`, from a fit of its developed path to the integral of `y`."""
+        frames, n = 1, len(spreads)
+        group = self.basis.frame_group(k).continuous
         if not len(line.pairs) or not group.dim:
             return np.zeros((n + 1, frames * group.dim))
-        poses = torch.cat([state.poses.detach().to("cpu", torch.float64) for state in states])
+        poses = torch.cat(
+            [state.frame_poses[k][:, None].detach().to("cpu", torch.float64) for state in states]
+        )
         moves = group.log(group.between(poses[line.pairs], poses[line.pairs + 1])).flatten(1).numpy()
-        abelian, discrete = commutes(group), group is not self.basis.group
+        abelian, discrete = commutes(group), group is not self.basis.frame_group(k)
         # The flow gives the integral over a step, and the trapezoid rule adds what the flow missed.
         ends, areas = flow_and_integral(generator, y[line.pairs], line.steps)
         design = line.accumulate(areas + line.steps[:, None] / 2 * (y[line.pairs + 1] - ends))
@@ -177,13 +181,14 @@ class OperatorInference(ReducedModel):
         amplitudes, paths = amplitudes.to(state.amplitudes), []
         _require_no_overflow(amplitudes, times, durations, "the learned amplitudes grow")
         for k, pose in enumerate(state.frame_poses):
-            group = self.basis.group.continuous
-            velocity = np.hsplit(op["velocities"], len(state.frame_poses))[k]
+            group = self.basis.frame_group(k).continuous
+            first = sum(self.basis.frame_group(j).continuous.dim for j in range(k))
+            velocity = op["velocities"][:, first : first + group.dim]
             if velocity[:-1].any() and not commutes(group):
                 motion = follow(group, partial(distance, velocity), durations, float(op["step"]))
             else:
                 motion = group.exp(torch.from_numpy(areas @ velocity))
-            path = self.basis.group.nearest(group.compose(pose.detach().to(motion), motion)).to(pose)
+            path = self.basis.frame_group(k).nearest(group.compose(pose.detach().to(motion), motion)).to(pose)
             _require_no_overflow(path, times, durations, f"the pose of frame {k} grows")
             paths.append(path)
         return State(amplitudes, paths, times)
