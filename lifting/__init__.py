@@ -1,1 +1,25 @@
-"""The layer for lifting fields to groups, between `groups` and `bases`. It has no public names yet."""
+"""Lifting images to functions on a group."""
+
+from equirom.lifting.kernel import LiftingKernel, WindowKernel
+from equirom.lifting.kernels.cake3d import Cake3D
+from equirom.lifting.kernels.cylinder import CylinderWindows
+from equirom.lifting.kernels.monogenic import Monogenic
+from equirom.lifting.kernels.multiscale import Cauchy, MultiscaleCake
+from equirom.lifting.kernels.planar import Cake, Delta, Gabor, VonMises
+from equirom.lifting.lift import FrameBounds, Lift
+
+__all__ = [
+    "Cake",
+    "Cake3D",
+    "Cauchy",
+    "CylinderWindows",
+    "Delta",
+    "FrameBounds",
+    "Gabor",
+    "Lift",
+    "LiftingKernel",
+    "Monogenic",
+    "MultiscaleCake",
+    "VonMises",
+    "WindowKernel",
+]

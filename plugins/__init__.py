@@ -2,7 +2,7 @@
 
 from equirom.plugins.hooks import hookimpl
 from equirom.plugins.loading import load
-from equirom.plugins.lookup import basis, group, model
+from equirom.plugins.lookup import basis, group, kernel, model
 from equirom.plugins.plugin import Plugin
 from equirom.plugins.registry import disable, enable, installed, register, unregister
 
@@ -14,6 +14,7 @@ __all__ = [
     "group",
     "hookimpl",
     "installed",
+    "kernel",
     "load",
     "model",
     "register",

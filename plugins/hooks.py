@@ -7,6 +7,7 @@ import pluggy
 
 from equirom.bases.base import SteerableBasis
 from equirom.groups.base import Group
+from equirom.lifting.kernel import LiftingKernel
 from equirom.roms.base import ReducedModel
 
 HOOKS = {
@@ -28,7 +29,7 @@ def equirom_groups() -> Mapping[str, Callable[..., Group]]:
 
 
 @hookspec
-def equirom_kernels() -> Mapping[str, Callable[..., Any]]:
+def equirom_kernels() -> Mapping[str, Callable[..., LiftingKernel]]:
     """Name lifting kernels. A factory takes keyword options."""
     raise NotImplementedError
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from equirom.bases.state import State
 from equirom.groups.grid import Grid
+from equirom.lifting.kernel import LiftingKernel
 from equirom.plugins.lookup import INTERFACES, build, classes_in
 from equirom.plugins.plugin import Plugin, Provider, canonical, signature
 from equirom.plugins.registry import installed, providers, troubles
@@ -17,11 +18,15 @@ from equirom.roms.base import ReducedModel
 Location = str | os.PathLike[str]
 
 
-def load(path: Location, **options: Any) -> ReducedModel:
-    """Open a saved model. `options` go to the model's constructor, for what a file cannot hold."""
+def load(path: Location, **options: Any) -> Any:
+    """Open a saved model or kernel. `options` go to a model's constructor, for what a file cannot hold."""
     loaded = read_object(path, options)
-    if not isinstance(loaded, ReducedModel):
-        raise ValueError(f"{path} holds a {type(loaded).__name__}, not a model; give a file that fit saved")
+    if not isinstance(loaded, ReducedModel | LiftingKernel):
+        raise ValueError(
+            f"{path} holds a {type(loaded).__name__}, not a model or a kernel; give a file that save wrote"
+        )
+    if options and isinstance(loaded, LiftingKernel):
+        raise TypeError(f"{path} holds a kernel, which takes no options; leave out {', '.join(options)}")
     return loaded
 
 

@@ -4,11 +4,12 @@ from typing import Any, get_args
 
 from equirom.bases.base import SteerableBasis
 from equirom.groups.base import Group
+from equirom.lifting.kernel import LiftingKernel
 from equirom.plugins.plugin import Provider, signature
 from equirom.plugins.registry import find
 from equirom.roms.base import ReducedModel
 
-INTERFACES = {"group": Group, "basis": SteerableBasis, "model": ReducedModel}
+INTERFACES = {"group": Group, "kernel": LiftingKernel, "basis": SteerableBasis, "model": ReducedModel}
 
 
 def group(name: str, /, **options: Any) -> Group:
@@ -17,6 +18,12 @@ def group(name: str, /, **options: Any) -> Group:
     An option that the factory annotates as a group, or as a list of groups, may be given by name.
     """
     built: Group = build(find("group", name), **options)
+    return built
+
+
+def kernel(name: str, /, **options: Any) -> LiftingKernel:
+    """Return the lifting kernel with this name, such as `kernel("cake", orientations=8)`."""
+    built: LiftingKernel = build(find("kernel", name), **options)
     return built
 
 

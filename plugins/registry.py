@@ -73,6 +73,7 @@ def register(
     plugin: object = None,
     *,
     groups: Factories | None = None,
+    kernels: Factories | None = None,
     bases: Factories | None = None,
     models: Factories | None = None,
 ) -> None:
@@ -84,15 +85,15 @@ def register(
         Stands in for the distribution, in `name:group` and in saved models.
     plugin
         A module or an object with hooks.
-    groups, bases, models
+    groups, kernels, bases, models
         `{name: factory}`, in place of `plugin`.
     """
     if not isinstance(name, str) or not NAME.fullmatch(name):
         raise ValueError(f"name must be letters, digits, '_', '.' and '-', such as 'mine', got {name!r}")
-    tables = {"group": groups, "basis": bases, "model": models}
+    tables = {"group": groups, "kernel": kernels, "basis": bases, "model": models}
     made = {HOOKS[kind]: _hook_returning(table) for kind, table in tables.items() if table is not None}
     if (plugin is None) != bool(made):
-        raise ValueError("give either plugin, or some of groups, bases and models")
+        raise ValueError("give either plugin, or some of groups, kernels, bases and models")
     new = Plugin(canonical(name), lambda: SimpleNamespace(**made) if made else plugin)
     if any(old.entry and old.answers_to(name) for old in _discovered()):
         raise ValueError(f"{name!r} is an installed plugin; register under another name")

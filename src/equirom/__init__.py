@@ -8,13 +8,15 @@ if TYPE_CHECKING:
     from equirom.bases import Snapshots, State, SteerableBasis
     from equirom.fitting import fit
     from equirom.groups import Grid, Group
-    from equirom.plugins import basis, group, load, model
+    from equirom.lifting import LiftingKernel
+    from equirom.plugins import basis, group, kernel, load, model
     from equirom.roms import ReducedModel
     from equirom.roms.files import read
 
 __all__ = [
     "Grid",
     "Group",
+    "LiftingKernel",
     "ReducedModel",
     "Snapshots",
     "State",
@@ -24,6 +26,7 @@ __all__ = [
     "fit",
     "group",
     "groups",
+    "kernel",
     "lifting",
     "load",
     "model",
@@ -35,10 +38,11 @@ __all__ = [
 # Names load on first use, so that the command line can answer --help without importing torch.
 _HOMES = {
     "groups": ("Grid", "Group"),
+    "lifting": ("LiftingKernel",),
     "bases": ("Snapshots", "State", "SteerableBasis"),
     "roms": ("ReducedModel",),
     "roms.files": ("read",),
-    "plugins": ("basis", "group", "load", "model"),
+    "plugins": ("basis", "group", "kernel", "load", "model"),
     "fitting": ("fit",),
 }
 
