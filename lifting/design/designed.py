@@ -67,7 +67,7 @@ class DesignedKernel(LiftingKernel):
         *,
         orientations: int | None = None,
         localisation: float = 0.1,
-        smoothness: float = 0.01,
+        smoothness: float = 0.002,
         power: int = 2,
         signed: bool = False,
         direction: Sequence[float] | None = None,
@@ -103,7 +103,7 @@ class DesignedKernel(LiftingKernel):
             raise ValueError(
                 f"values must hold {len(self._table.nodes)} numbers, got {len(flat)}; leave it out"
             )
-        self.values = flat.view(len(self._table.radii), -1)
+        self.values, self._moved = flat.view(len(self._table.radii), -1), self._table.moved(flat, orbits.maps)
 
     @property
     def subgroup(self) -> DiscreteSubgroup:
@@ -140,7 +140,10 @@ class DesignedKernel(LiftingKernel):
 
     def _copies(self, rows: Tensor, maps: Tensor) -> Tensor:
         """Return the optimum at `rows @ maps`, `(n, rows)`, over its sum."""
-        values = self._table.at(self.values.flatten(), rows @ maps.to(rows))
+        if maps is self._orbits.maps and self._moved is not None:
+            values = self._table.at(self._moved, rows)
+        else:
+            values = self._table.at(self.values.flatten(), rows @ maps.to(rows))
         return values / values.sum(0).clamp_min(LEAST_SUM)
 
     def _planes(self, rows: Tensor, maps: Tensor) -> Tensor:

@@ -87,10 +87,8 @@ def _orbit_sum(table: Table, maps: Tensor) -> csr_array:
     size = len(table.nodes)
     total = csr_array((size, size))
     for part in chunks(len(maps), size):
-        nodes, weights = (
-            torch.stack(parts) for parts in zip(*table.stencil(table.nodes @ maps[part]), strict=True)
-        )
+        nodes, weights = table.stencil(table.nodes @ maps[part])
         used = weights > NEGLIGIBLE
-        places = torch.arange(size).expand_as(nodes)[used].numpy(), nodes[used].numpy()
+        places = torch.arange(size)[:, None].expand_as(nodes)[used].numpy(), nodes[used].numpy()
         total += csr_array((weights[used].numpy(), places), shape=total.shape)
     return total
