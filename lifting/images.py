@@ -86,7 +86,7 @@ def read_image(
         try:
             if admit:
                 admit((len(pages), *shape))
-        except (ValueError, MemoryError) as error:
+        except ValueError as error:
             raise Refusal(error) from None
         return pages
 
@@ -104,8 +104,12 @@ def read_image(
 def _explained(path: str | os.PathLike[str]) -> Iterator[None]:
     try:
         yield
-    except (Refusal, Pillow.DecompressionBombError) as error:
+    except ImportError:
+        raise
+    except Refusal as error:
         raise ValueError(f"cannot use {path}: {error}") from None
+    except (MemoryError, Pillow.DecompressionBombError):
+        raise ValueError(f"cannot read {path}: it is too large for memory; crop or shrink it") from None
     except UnidentifiedImageError:
         raise ValueError(
             f"cannot read {path}: it is no TIFF, {', '.join(FORMATS)} image; save it as PNG or TIFF"

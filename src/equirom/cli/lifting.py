@@ -104,14 +104,14 @@ def _load(path: Path, options: dict[str, Any]) -> "LiftingKernel":
 def _admit(module: "Lift", samples: int, itemsize: int = 4) -> None:
     import torch
 
-    from equirom.lifting.transform.memory import require_room
+    from equirom.lifting.transform.memory import fits
 
     size = samples * module.kernel.planes * itemsize * (1 if module.real else 2)
-    what, fix = (
-        f"its score of {size / 2**30:,.1f} GiB",
-        "crop or shrink it, or use --real or fewer --orientations",
-    )
-    require_room(HEADROOM * size, torch.device("cpu"), what, fix)
+    if not fits(HEADROOM * size, torch.device("cpu")):
+        raise ValueError(
+            f"the score is too large for memory: its {size / 2**30:,.1f} GiB are more than half of what there "
+            "is; crop or shrink the image, or use --real or fewer --orientations"
+        )
 
 
 def _error(module: "Lift", pixels: "Tensor", score: "Tensor") -> float:
