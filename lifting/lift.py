@@ -14,7 +14,7 @@ from equirom.lifting.options import as_number, as_whole
 from equirom.lifting.transform.bank import FilterBank
 from equirom.lifting.transform.boundary import Extension, as_modes
 from equirom.lifting.transform.inverse import least_squares
-from equirom.lifting.transform.memory import require_room
+from equirom.lifting.transform.memory import TooLargeError, fits
 from equirom.lifting.transform.operator import Operator, linear
 from equirom.lifting.transform.steering import Steered, as_move
 from equirom.lifting.transform.windows import WindowBank
@@ -127,29 +127,38 @@ class Lift(torch.nn.Module):
 
     def _apply_operator(self, operator: Operator, images: Tensor, name: str = "images") -> Tensor:
         score = linear(images.flatten(0, 1), operator.forward, operator.adjoint, name)
-        return score.unflatten(0, images.shape[:2])
+        return score.view(*images.shape[:2], *score.shape[1:])
 
     def _operator(self, shape: Sequence[int], like: Tensor, move: Tensor | None = None) -> Operator:
         """Return the map for images of this shape, after making sure that they are of a size to lift."""
-        size, modes = tuple(shape[2:]), as_modes(self.boundary, self._dim)
-        key = (size, like.dtype, like.device, self.real, modes, self.padding)
-        extension, operator = Extension(size, modes, self.padding), self._cache.get(key)
-        score = math.prod(shape) * self._planes * (1 if self.real else 2)
-        work = 2 * math.prod(extension.period) * (WORK_ARRAYS + self._planes // (4 if self.real else 2))
-        what = f"a score of shape {(*shape[:2], self._planes, *size)}"
-        fix = "lift fewer or smaller images at a time, or use fewer planes, real=True or float32"
-        require_room((score + work) * like.dtype.itemsize, like.device, what, fix)
-        if move is not None:
-            return self._build(extension, like, move)
-        operator = operator or self._build(extension, like, None)
-        # A new dictionary, so that a thread that is reading the old one is not disturbed.
+        size, boundary = tuple(shape[2:]), self.boundary
+        key = (size, like.dtype, like.device, self.real, str(boundary), self.padding)
+        operator = self._cache.get(key) if move is None else None
+        numbers = math.prod(shape) * self._planes * (1 if self.real else 2)
+        if operator is None:
+            extension = Extension(size, as_modes(boundary, self._dim), self.padding)
+            numbers += (
+                2 * math.prod(extension.period) * (WORK_ARRAYS + self._planes // (4 if self.real else 2))
+            )
+        if not fits(needed := numbers * like.dtype.itemsize, like.device):
+            raise TooLargeError(
+                f"a score of shape {(*shape[:2], self._planes, *size)} is too large for memory: it needs "
+                f"{needed / 2**30:,.1f} GiB; lift fewer or smaller images at a time, or use fewer planes, "
+                "real=True or float32"
+            )
+        operator = operator or self._build(extension, like, move)
+        if move is None and next(reversed(self._cache), None) != key:
+            self._keep(key, operator)
+        return operator
+
+    def _keep(self, key: tuple[Any, ...], operator: Operator) -> None:
+        """Make an entry the newest. The cache is replaced, so that a thread that reads it is not disturbed."""
         kept = [*(entry for entry in self._cache.items() if entry[0] != key), (key, operator)][
             -CACHE_ENTRIES:
         ]
         while len(kept) > 1 and sum(held.nbytes for _, held in kept) > CACHE_BYTES:
             del kept[0]
-        vars(self)["_cache"] = dict(kept)
-        return operator
+        self._cache = dict(kept)
 
     @torch.inference_mode(False)  # What is kept must serve autograd later.
     @torch.no_grad()

@@ -13,6 +13,7 @@ from equirom.lifting.kernels.radial import REACH, Band, squared_radius
 from equirom.lifting.options import as_number, as_whole
 
 ORIENTATIONS = 8
+SIGMA = 6.5  # Less blur is more equivariant, but much less lets a thin line into its perpendicular plane.
 MAX_ORIENTATIONS = 360
 MAX_DEGREE = 12
 MAX_KAPPA = 1e4
@@ -138,7 +139,7 @@ class Cake(WedgeKernel):
         *,
         degree: int = 3,
         overlap: int = 1,
-        sigma: float | None = 8.0,
+        sigma: float | None = SIGMA,
         flatness: int = 1,
         window: float | None = 0.8,
         subgroup: DiscreteSubgroup | None = None,
@@ -168,7 +169,7 @@ class VonMises(WedgeKernel):
         orientations: int | None = None,
         *,
         kappa: float | None = None,
-        sigma: float | None = 8.0,
+        sigma: float | None = SIGMA,
         flatness: int = 1,
         window: float | None = 0.8,
         subgroup: DiscreteSubgroup | None = None,

@@ -11,11 +11,11 @@ from equirom.groups import Cyclic, PointMass, slice_over
 from equirom.groups.discrete.planar import angles
 
 WALL = 1e-10  # A point this near to a jump, in radians, gets the mean of the two sides.
-NEGLIGIBLE = 1e-15
+NEGLIGIBLE = 3e-15
 
 
 class Profile:
-    """A function on the circle whose `order` translates sum to 1, as a polynomial on each half step.
+    """An even function on the circle whose `order` translates sum to 1, as a polynomial on each half step.
 
     Parameters
     ----------
@@ -29,14 +29,14 @@ class Profile:
 
     def __init__(self, phi: Callable[[Tensor], Tensor], order: int, terms: int) -> None:
         nodes = torch.from_numpy(np.polynomial.chebyshev.chebpts1(terms))
-        places = angles(2 * order).mT + (nodes[:, None] + 1) * math.pi / (2 * order)
+        places = angles(order).mT + (nodes[:, None] + 1) * math.pi / (2 * order)
         table = torch.linalg.solve(_chebyshev(nodes, terms).mT, phi(places[..., None]))
-        table = table[: int((table.abs().amax(1) > NEGLIGIBLE).nonzero().max()) + 1].unflatten(1, (order, 2))
+        table = table[: int((table.abs().amax(1) > NEGLIGIBLE).nonzero().max()) + 1]
         # Whatever the quadrature left over is shared out, so that the sum is 1 to rounding.
         table = table - table.mean(1, keepdim=True)
         table[0] += 1 / order
-        self.order, self._table, self._jumps = order, table.flatten(1).mT.contiguous(), terms == 1
-        self._pieces = (torch.arange(2 * order) - 2 * torch.arange(order)[:, None]) % (2 * order)
+        # Row r is the half step that starts at step r. Two turns are listed, so that no index needs wrapping.
+        self.order, self._table, self._jumps = order, table.mT.repeat(2, 1), terms == 1
 
     def __call__(self, angle: Tensor) -> Tensor:
         """Return the function at angles `(...)`."""
@@ -52,20 +52,23 @@ class Profile:
         wall = max(WALL, 8 * torch.finfo(angle.dtype).eps)
         return (evaluate(angle - wall) + evaluate(angle + wall)) / 2
 
-    def _locate(self, angle: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the half step in which each angle lies, and the Chebyshev polynomials there."""
-        place = angle * (self.order / math.pi)
-        piece = place.floor()
-        basis = _chebyshev(2 * (place - piece) - 1, self._table.shape[1])
-        return piece.remainder(2 * self.order).nan_to_num().long(), basis
+    def _locate(self, angle: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return each angle's row of the table, its side of the nearest step, and the Chebyshev polynomials."""
+        place = angle * (self.order / math.tau)
+        step = place.detach().round()
+        offset = place - step
+        side = torch.ones_like(step).copysign_(offset.detach())
+        step -= (step / self.order).floor_().mul_(self.order)
+        row = (side * step).add_(self.order).nan_to_num_().long()
+        return row, side.long(), _chebyshev(4 * side * offset - 1, self._table.shape[1])
 
     def _one(self, angle: Tensor) -> Tensor:
-        piece, basis = self._locate(angle)
-        return (self._table.to(angle)[piece] * basis.movedim(0, -1)).sum(-1)
+        row, _, basis = self._locate(angle)
+        return (self._table.to(angle)[row] * basis.movedim(0, -1)).sum(-1)
 
     def _all(self, angle: Tensor) -> Tensor:
-        piece, basis = self._locate(angle)
-        rows = self._pieces.to(piece.device).gather(1, piece.expand(self.order, -1))
+        row, side, basis = self._locate(angle)
+        rows = torch.addcmul(row, side, -torch.arange(self.order, device=row.device)[:, None])
         return (self._table.to(angle) @ basis).gather(0, rows)
 
 
@@ -98,5 +101,5 @@ def _chebyshev(x: Tensor, terms: int) -> Tensor:
     """Return the first Chebyshev polynomials at `x`, `(terms, ...)`."""
     rows, twice = [torch.ones_like(x), x], 2 * x
     while len(rows) < terms:
-        rows.append(twice * rows[-1] - rows[-2])
+        rows.append((twice * rows[-1]).sub_(rows[-2]))
     return torch.stack(rows[:terms])

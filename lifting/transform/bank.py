@@ -3,162 +3,184 @@
 import math
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from equirom.groups.tensors import CHUNK_ENTRIES
 from equirom.lifting.kernel import LiftingKernel
 from equirom.lifting.transform.boundary import Extension
 from equirom.lifting.transform.memory import empty
 from equirom.lifting.transform.operator import Operator
-from equirom.lifting.transform.sampling import fold_nyquist, half_grid, negated, place
-from equirom.lifting.transform.twins import Twins
+from equirom.lifting.transform.sampling import negated, sample_filters
+from equirom.lifting.transform.twins import Plan
 
-BLOCK = 1 << 16  # Samples transformed at once on a CPU, so that the work arrays stay in cache.
+BLOCK = 1 << 18  # Samples transformed at once on a CPU, so that the work arrays stay in cache.
 DEVICE_BLOCK = 1 << 24  # An accelerator needs larger blocks to be kept busy.
+STAGGER = 4  # Rows a power of two apart evict each other from cache, which nearly doubles a transform's time.
+
+
+class Batch(NamedTuple):
+    """Transforms that are taken together, and the planes that get their values, or their two parts."""
+
+    filters: Tensor
+    targets: list[slice | list[int]]
 
 
 class FilterBank(Operator):
-    """The lift as products in the Fourier domain.
+    """The lift as products in the Fourier domain, by a `Plan`.
 
-    Only `sources` are transformed. Every other plane equals one of them, or its conjugate: the opposite
-    plane of a real response. For a real score, two planes share each complex transform.
+    Spectra are laid out as `(last axis, image, *other axes)`. Transforming along the last axis last then
+    leaves each plane in the order in which the score holds it.
     """
 
     def __init__(self, kernel: LiftingKernel, extension: Extension, real: bool, like: Tensor) -> None:
         self.extension, self.real, self.planes = extension, real, kernel.planes
-        self.axes, self.diagonal = list(range(-kernel.dim, 0)), extension.period == extension.shape
-        self.complex_dtype, twins = like.dtype.to_complex(), Twins(kernel.directions)
-        real_response = not kernel.responses(like.new_ones(1, kernel.dim, dtype=torch.float64)).is_complex()
-        origins = twins.sources(mirrored=real_response)
-        self.sources: list[int] = origins.unique().tolist()
-        flags = zip(origins.tolist(), (origins != twins.equal).tolist(), strict=True)
-        self.copies = [
-            (j, source, flip and not real) for j, (source, flip) in enumerate(flags) if j != source
+        self.diagonal, self.volume = extension.period == extension.shape, math.prod(extension.period)
+        self.complex_dtype, self.plan = like.dtype.to_complex(), Plan(kernel, real)
+        self.filters = sample_filters(kernel, self.plan, extension.period, like).unsqueeze(2)
+        self.nbytes, self._others = self.filters.nbytes, list(range(1 - kernel.dim, 0))
+        room, groups = max(1, (BLOCK if like.is_cpu else DEVICE_BLOCK) // self.volume), self.plan.groups
+        self._width, self._step = min(room, len(groups)), max(1, room // len(groups))
+        self._batches = [
+            Batch(self.filters[i : i + self._width], _targets(groups[i : i + self._width]))
+            for i in range(0, len(groups), self._width)
         ]
-        self.groups = [self.sources[i : i + 1 + real] for i in range(0, len(self.sources), 1 + real)]
-        self.volume = math.prod(extension.period)
-        # Multiplying by a real array is slower, but on a large grid its size matters more.
-        compact = real_response and not real and self.volume > CHUNK_ENTRIES
-        dtype = like.dtype if compact else self.complex_dtype
-        self.filters = empty((len(self.groups), *extension.period), dtype, like.device)
-        self.nbytes = self.filters.nbytes
-        self._fill(kernel, twins.opposite[self.sources])
-
-    def _fill(self, kernel: LiftingKernel, opposite: Tensor) -> None:
-        period, sources, paired = self.extension.period, torch.tensor(self.sources), bool(opposite.min() >= 0)
-        for rows, frequencies in half_grid(period, self.planes, self.filters.device):
-            values = kernel.responses(frequencies)
-            mirror = values if paired else kernel.responses(-frequencies)
-            ahead, behind = (
-                fold_nyquist(self._pick(part, index), period)
-                for part, index in ((values, sources), (mirror, opposite if paired else sources))
-            )
-            if not (ahead.sum() + behind.sum()).isfinite():
-                raise ValueError(f"{kernel!r} has NaN or infinity in its Fourier transform; make it finite")
-            if self.real:
-                hermitian = (ahead + behind.conj()) / 2
-                ahead = _packed(hermitian)
-                behind = _packed(hermitian.conj()) if hermitian.is_complex() else ahead
-            place(self.filters, rows, ahead, behind)
-
-    def _pick(self, values: Tensor, index: Tensor) -> Tensor:
-        dtype = self.complex_dtype if values.is_complex() else self.complex_dtype.to_real()
-        return values.index_select(0, index.to(values.device)).to(dtype)
+        self._first_spare = groups[(len(self._batches) - 1) * self._width][0]
 
     def forward(self, images: Tensor) -> Tensor:
-        dtype = images.dtype if self.real else self.complex_dtype
-        score = empty((len(images), self.planes, *self.extension.shape), dtype, images.device)
-        for rows in self._blocks(images):
-            block = score[rows]
-            planes, (spectrum, product) = block.unbind(1), self._work(block)
-            self._spectrum(self.extension.extend(images[rows]), spectrum)
-            for group, response in zip(self.groups, self.filters, strict=True):
-                self._filter(torch.mul(spectrum, response, out=product), [planes[j] for j in group])
-            for plane, source, conjugate in self.copies:
-                if conjugate:
-                    torch.conj_physical(planes[source], out=planes[plane])
-                else:
-                    planes[plane].copy_(planes[source])
+        extension, dtype = self.extension, images.dtype if self.real else self.complex_dtype
+        score = empty((images.shape[0], self.planes, *extension.shape), dtype, images.device)
+        if 0 < images.shape[0] <= self._step:
+            self._lift(extension.extend(images), score)
+        else:
+            for rows in self._blocks(images):
+                self._lift(extension.extend(images[rows]), score[rows])
         return score
 
-    def _filter(self, product: Tensor, targets: list[Tensor]) -> None:
-        field = torch.fft.ifftn(product, dim=self.axes, norm="forward")[self.extension.inside]
-        for target, part in zip(targets, (field.real, field.imag) if self.real else (field,), strict=False):
-            target.copy_(part)
+    def _lift(self, images: Tensor, block: Tensor) -> None:
+        """Fill a block of the score, `(image, N, *shape)`, from whole periods `(image, *period)`."""
+        memory, count = self._work(block), block.shape[0]
+        (*others, last), (*inner, width) = self.extension.period, self.extension.shape
+        spectrum = _view(memory, 0, (last, count, *others))
+        self._spectrum(images, spectrum)
+        # NumPy takes a complex array apart twice as fast as torch.
+        planes: Any = block.numpy() if self.real and block.is_cpu else block
+        for filters, targets in self._batches:
+            taken, start = filters.shape[0], count * self.volume
+            field = torch.mul(spectrum, filters, out=_view(memory, start, (taken, last, count, *others)))
+            if others:
+                field = torch.fft.ifftn(field, dim=self._others, norm="forward")
+                field = field if self.diagonal else field[self.extension.inside[:-1]]
+                lines = _view(memory, start, (count, taken, *inner), staggered=last)
+                field = lines.copy_(field.permute(2, 0, *range(3, field.ndim), 1))
+            else:
+                field = field.permute(2, 0, 1)
+            field = torch.fft.ifft(field, norm="forward")
+            field = field if self.diagonal else field[..., :width]
+            if self.real:
+                parts: Any = field.numpy() if block.is_cpu else field
+                planes[:, targets[0]] = parts.real
+                planes[:, targets[1]] = parts.imag[:, : _length(targets[1])]
+                del parts
+            else:
+                planes[:, targets[0]] = field
+        for target, source, conjugate in self.plan.runs:
+            if conjugate:
+                torch.conj_physical(block[:, source], out=block[:, target])
+            else:
+                block[:, target] = block[:, source]
+
+    def _across(self, rows: Tensor) -> Tensor:
+        """Finish a transform that has been taken along the last axis of `(image, *period)`."""
+        rows = rows.movedim(-1, 0)
+        spectrum: Tensor = torch.fft.fftn(rows, dim=self._others) if self._others else rows
+        return spectrum
 
     def _spectrum(self, images: Tensor, out: Tensor) -> None:
-        """Write the whole spectrum over the number of samples. Mirroring half of it beats `fftn`."""
-        half = torch.fft.rfftn(images, dim=self.axes, norm="forward")
-        kept = half.shape[-1]
-        out[..., :kept] = half
-        mirrored = half[..., 1 : out.shape[-1] - kept + 1].flip(self.axes)
-        if others := self.axes[:-1]:
-            mirrored = mirrored.roll([1] * len(others), others)
-        torch.conj_physical(mirrored, out=out[..., kept:])
+        """Write the whole spectrum. Mirroring half of it is quicker than computing all of it."""
+        kept, size = out.shape[0] // 2 + 1, out.shape[0]
+        out[:kept] = self._across(torch.fft.rfft(images))
+        mirrored = out[1 : size - kept + 1].flip([0, *self._others])
+        if self._others:
+            mirrored = mirrored.roll([1] * len(self._others), self._others)
+        torch.conj_physical(mirrored, out=out[kept:])
 
-    def _work(self, block: Tensor) -> list[Tensor]:
-        """Return two complex work arrays, inside the planes that are filled last if there is room."""
-        shape, found = (len(block), *self.extension.period), list[Tensor]()
-        if len(block) == 1:
-            spare = block[0, self.sources[-1] + 1 :].view(-1)
-            if self.real:
-                spare = spare[spare.storage_offset() % 2 :]
-                spare = (
-                    torch.view_as_complex(spare[: len(spare) // 2 * 2].view(-1, 2)) if len(spare) else spare
-                )
-            found = [part.view(shape) for part in spare.split(self.volume)[:2] if len(part) == self.volume]
-        return found + [empty(shape, self.complex_dtype, block.device) for _ in range(2 - len(found))]
+    def _work(self, block: Tensor) -> Tensor:
+        """Return room for a spectrum and a batch of products: the planes that are filled last, if they suffice."""
+        needed = (1 + self._width) * block.shape[0] * self.volume + STAGGER * self.extension.period[-1]
+        ratio, start = 2 if self.real else 1, block.storage_offset() + self._first_spare * block.stride(1)
+        start += start % ratio
+        if block.shape[0] == 1 and start + ratio * needed <= block.storage_offset() + block.numel():
+            return block.as_strided((ratio * needed,), (1,), start).view(self.complex_dtype)
+        return empty((needed,), self.complex_dtype, block.device)
 
     def adjoint(self, score: Tensor) -> Tensor:
+        period, axes = self.extension.period, [*self._others, 0]
         images = empty((len(score), *self.extension.shape), self.complex_dtype.to_real(), score.device)
         for rows in self._blocks(score):
-            planes = list(score[rows].unbind(1))
-            field = score.new_zeros(len(planes[0]), *self.extension.period, dtype=self.complex_dtype)
-            total, inside = torch.zeros_like(field), field[self.extension.inside]
-            for group, response in zip(self.groups, self.filters, strict=True):
+            planes = score[rows].unbind(1)
+            field = score.new_zeros(len(planes[0]), *period, dtype=self.complex_dtype)
+            inside = field[self.extension.inside]
+            total = field.new_zeros(period[-1], *field.shape[:-1])
+            for group, response in zip(self.plan.groups, self.filters, strict=True):
                 parts = [self._gathered(planes, source) for source in group]
                 if len(parts) == 2:
                     torch.complex(*parts, out=inside)
                 else:
                     inside.copy_(parts[0])
-                total.addcmul_(torch.fft.fftn(field, dim=self.axes), response.conj())
-            images[rows] = self.extension.fold(torch.fft.ifftn(total, dim=self.axes).real)
+                total.addcmul_(self._across(torch.fft.fft(field)), response.conj())
+            whole = torch.fft.ifftn(total, dim=axes, norm="forward").real.movedim(0, -1)
+            images[rows] = self.extension.fold(whole)
         return images
 
-    def _gathered(self, planes: list[Tensor], source: int) -> Tensor:
-        twins = (planes[j].conj() if flip else planes[j] for j, first, flip in self.copies if first == source)
+    def _gathered(self, planes: tuple[Tensor, ...], source: int) -> Tensor:
+        """Return the sum of a source's plane and its twins, each conjugated as it was when it was copied."""
+        twins = (planes[j].conj() if conjugate else planes[j] for j, conjugate in self.plan.twins[source])
         return sum(twins, planes[source])
 
     @cached_property
     @torch.inference_mode(False)
     def gains(self) -> Tensor:
-        total = torch.zeros_like(self.filters[0].real)
-        for group, response in zip(self.groups, self.filters, strict=True):
+        total, axes = torch.zeros_like(self.filters[0].real), [0, *self._others]
+        for group, response in zip(self.plan.groups, self.filters, strict=True):
             parts = [response]
             if self.real:
-                mirror = negated(response, self.axes).conj()
+                mirror = negated(response, axes).conj()
                 parts = [(response + mirror) / 2, (response - mirror) / 2]
             for source, part in zip(group, parts, strict=False):
-                total += (1 + sum(first == source for _, first, _ in self.copies)) * part.abs() ** 2
+                total += (1 + len(self.plan.twins[source])) * (self.volume * part.abs()) ** 2
         # A real image has as much at -ω as at ω.
-        return ((total + negated(total, self.axes)) / 2)[..., : total.shape[-1] // 2 + 1]
+        return ((total + negated(total, axes)) / 2)[: len(total) // 2 + 1].movedim(0, -1).contiguous()
 
     def precondition(self, images: Tensor, damping: float) -> Tensor:
         period = self.extension.period
-        spectrum = torch.fft.rfftn(images, period, self.axes) / (self.gains + damping)
-        result: Tensor = torch.fft.irfftn(spectrum, period, self.axes)[self.extension.inside]
+        spectrum = torch.fft.rfftn(images, period) / (self.gains + damping)
+        result: Tensor = torch.fft.irfftn(spectrum, period)[self.extension.inside]
         return result
 
     def _blocks(self, values: Tensor) -> Iterator[slice]:
-        step = max(1, (BLOCK if values.device.type == "cpu" else DEVICE_BLOCK) // self.volume)
-        return (slice(start, start + step) for start in range(0, len(values), step))
+        return (slice(start, start + self._step) for start in range(0, values.shape[0], self._step))
 
 
-def _packed(responses: Tensor) -> Tensor:
-    """Return `a + i b` for each pair of responses, and an odd one out as it is."""
-    if len(responses) % 2:
-        responses = torch.cat([responses, torch.zeros_like(responses[:1])])
-    first, second = responses[::2], responses[1::2]
-    return first + 1j * second if responses.is_complex() else torch.complex(first, second)
+def _view(memory: Tensor, start: int, shape: tuple[int, ...], staggered: int = 0) -> Tensor:
+    """Return an array in `memory`. With `staggered`, it gets a last axis that long, which is outermost there."""
+    strides = [1]
+    for size in reversed(shape):
+        strides.insert(0, strides[0] * size)
+    if staggered:
+        shape, strides = (*shape, staggered), [*strides, strides[0] + STAGGER]
+    return memory.as_strided(shape, strides[1:], memory.storage_offset() + start)
+
+
+def _targets(groups: list[list[int]]) -> list[slice | list[int]]:
+    """Return the first and the second planes of the groups, as slices where they are evenly spaced."""
+    found: list[slice | list[int]] = []
+    for planes in ([group[i] for group in groups if len(group) > i] for i in (0, 1)):
+        even = len(planes) > 0 and planes == list(range(planes[0], planes[-1] + 1, len(groups[0])))
+        found.append(slice(planes[0], planes[-1] + 1, len(groups[0])) if even else planes)
+    return found
+
+
+def _length(planes: slice | list[int]) -> int:
+    return len(planes if isinstance(planes, list) else range(planes.start, planes.stop, planes.step))

@@ -19,18 +19,14 @@ class TooLargeError(ValueError, MemoryError):
     """A result would not fit in memory."""
 
 
-def require_room(size: float, device: torch.device, what: str, fix: str) -> None:
-    """Refuse `size` bytes if the device has fewer, since the system might grant them and then kill us."""
-    if size > SMALL and size > (capacity := _capacity(device)):
-        raise TooLargeError(
-            f"{what} is too large for memory: it needs {size / 2**30:,.1f} GiB, and there are "
-            f"{capacity / 2**30:,.1f} GiB; {fix}"
-        )
+def fits(size: float, device: torch.device) -> bool:
+    """Tell whether the device has `size` bytes. A system may grant more than it has, and then kill the process."""
+    return size < SMALL or size <= _capacity(device)
 
 
 def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
     """Return an uninitialised tensor, in huge pages if it is large: they are far quicker to touch first."""
-    if device.type != "cpu" or math.prod(shape) * dtype.itemsize < HUGE:
+    if math.prod(shape) * dtype.itemsize < HUGE or device.type != "cpu":
         return torch.empty(tuple(shape), dtype=dtype, device=device)
     return torch.from_numpy(np.empty(shape, str(dtype).removeprefix("torch.")))
 

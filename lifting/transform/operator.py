@@ -1,11 +1,14 @@
 """A lift at one size and precision, as a linear map that autograd can pass through."""
 
+import cmath
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
+from torch.func import debug_unwrap
 
 Map = Callable[[Tensor], Tensor]
 
@@ -48,14 +51,8 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(values: Tensor, there: Map, back: Map, name: str | None) -> Tensor:
         # Here the values are a plain tensor, even under torch.func.
-        if name and not values.sum().isfinite():
-            count = int((~values.isfinite()).sum())
-            raise ValueError(
-                f"{name} must be finite, but {count} of {values.numel()} values are NaN or infinite, and each "
-                "would spread over the whole result; fill them in first, as torch.nan_to_num does"
-                if count
-                else f"the values of {name} are so large that their sum overflows {values.dtype}; scale them down"
-            )
+        if name and not cmath.isfinite(values.sum().item()):
+            raise ValueError(_not_finite(values, name))
         return there(values)
 
     @staticmethod
@@ -81,5 +78,16 @@ def linear(values: Tensor, there: Map, back: Map, name: str | None = None) -> Te
 
     If the values have a `name`, they must be finite.
     """
-    result: Tensor = _Linear.apply(values, there, back, name)
+    watched = values.requires_grad or debug_unwrap(values) is not values or unpack_dual(values)[1] is not None
+    # Recording a step costs a tenth of a small lift, so it is skipped when nothing is being differentiated.
+    result: Tensor = (_Linear.apply if watched else _Linear.forward)(values, there, back, name)
     return result
+
+
+def _not_finite(values: Tensor, name: str) -> str:
+    if count := int((~values.isfinite()).sum()):
+        return (
+            f"{name} must be finite, but {count} of {values.numel()} values are NaN or infinite; fill them in "
+            "first, as torch.nan_to_num does"
+        )
+    return f"the values of {name} are so large that their sum overflows {values.dtype}; scale them down"
