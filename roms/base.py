@@ -226,30 +226,30 @@ class ReducedModel(Storable, ABC):
     def _known(self, initial: State | Snapshots) -> tuple[State, Conditions]:
         """Return the state of `initial`, with its own conditions or those that training leaves no doubt of."""
         if isinstance(initial, Snapshots):
-            state, own = self.encode(initial), _conditions_of(initial)
-        else:
-            layouts = [
-                (s.amplitudes.shape[1], [g.shape[1] for g in s.frame_poses]) for s in (initial, self.state)
+            state = self.encode(initial)
+            return state, self._conditions_for(state, _conditions_of(initial))
+        layouts = [
+            (s.amplitudes.shape[1], [g.shape[1] for g in s.frame_poses]) for s in (initial, self.state)
+        ]
+        if layouts[0] != layouts[1] or not len(initial):
+            raise ValueError(f"initial is {initial}, but this model has {self.state}; use its encode")
+        return initial, self._conditions_for(initial)
+
+    def _conditions_for(self, state: State, own: Conditions | None = None) -> Conditions:
+        """Return `own`, or those of the one training trajectory that `state` ends in, plus shared parameters."""
+        if own is None and any(c.parameters is not None or c.driven for c in self.conditions):
+            last = state.amplitudes[-1].detach().cpu()
+            sources = [
+                conditions
+                for run, conditions in zip(self.states, self.conditions, strict=False)
+                if (run.amplitudes.cpu()[run.times == state.times[-1]] == last).all(1).any()
             ]
-            if layouts[0] != layouts[1] or not len(initial):
-                raise ValueError(f"initial is {initial}, but this model has {self.state}; use its encode")
-            state, own = initial, self._trained_conditions(initial)
+            own = sources[0] if len(sources) == 1 else None
+        own = own or Conditions()
         values = [c.parameters for c in self.conditions if c.parameters is not None]
         if own.parameters is None and values and all(torch.equal(p, values[0]) for p in values):
-            own = replace(own, parameters=values[0])
-        return state, own
-
-    def _trained_conditions(self, state: State) -> Conditions:
-        """Return the conditions of the one training trajectory whose amplitudes `state` ends in, if any."""
-        if self.conditions[0].parameters is None and not self.conditions[0].driven:
-            return Conditions()
-        last = state.amplitudes[-1].detach().cpu()
-        sources = [
-            conditions
-            for run, conditions in zip(self.states, self.conditions, strict=True)
-            if (run.amplitudes.cpu()[run.times == state.times[-1]] == last).all(1).any()
-        ]
-        return sources[0] if len(sources) == 1 else Conditions()
+            return replace(own, parameters=values[0])
+        return own
 
 
 def joined(states: Sequence[State], times: Tensor | None = None) -> State:

@@ -46,19 +46,26 @@ class Conditions:
             return times.new_zeros(len(times), 0)
         return interpolate(self.times, self.samples, times)
 
-    def require(self, parameters: int, inputs: int, times: Tensor) -> None:
-        """Raise an error unless there are this many parameters, and this many inputs over all of `times`."""
+    def table(self, times: Tensor) -> Tensor:
+        """Return the parameters followed by the inputs, `(time, parameter + input)`."""
+        parameters = times.new_zeros(0) if self.parameters is None else self.parameters
+        return torch.cat([parameters.expand(len(times), -1), self.inputs(times)], 1)
+
+    def require(self, parameters: int, inputs: int, times: Tensor | None) -> None:
+        """Raise an error unless there are this many parameters, and this many inputs that cover any `times`."""
         if (count := 0 if self.parameters is None else len(self.parameters)) != parameters:
             raise ValueError(
                 f"the model was fitted with {parameters} parameters, but got {count}; "
                 "give parameters= as (parameter,), or as (batch, parameter)"
             )
-        if (count := self.inputs(times[:1]).shape[1]) != inputs:
+        if times is None and self.function is not None and inputs:
+            return  # A function is only called at times that the forecast covers.
+        if (count := self.inputs(torch.zeros(1).double() if times is None else times[:1]).shape[1]) != inputs:
             raise ValueError(
                 f"the model was fitted with {inputs} inputs, but got {count}; "
                 "give inputs= as (time, input) with one row per time, or as a function of time"
             )
-        if self.function is None and self.times is not None:
+        if times is not None and self.function is None and self.times is not None:
             first, last = float(self.times[0]), float(self.times[-1])
             if (times - times.clamp(first, last)).abs().max() > SLACK * (last - first):
                 raise ValueError(

@@ -14,9 +14,9 @@ from equirom.bases.state import State
 from equirom.groups.lie.base import LieGroup
 from equirom.groups.lie.cylinder import CylinderSteps
 from equirom.groups.lie.translation import Translation
-from equirom.roms import pose_flow
 from equirom.roms.archive import read_archive, write_archive
-from equirom.roms.linear_flow import flow
+from equirom.roms.learned.linear import poses as pose_flow
+from equirom.roms.learned.linear.flow import flow
 from equirom.roms.opinf import OperatorInference
 
 T = np.linspace(0, 10, 120)

@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 
 from equirom.groups.lie.base import LieGroup
-from equirom.roms.linear_flow import OUTLIER, ROUND_OFF, Array, quantile
+from equirom.roms.learned.linear.flow import OUTLIER, ROUND_OFF, Array, quantile
 
 REWEIGHTINGS = 5
 STAIRS = 3  # This many jumps in one direction are motion in whole steps.
 DETOUR = 10  # Rows within which a path may come back from wrong poses.
 BLOCK = 1 << 14  # Steps composed at once, which bounds the memory of a long forecast.
 MAX_STEPS = 1e8
+SUBSTEPS = 8  # Per training step, on a group that does not commute.
 
 
 def commutes(group: LieGroup) -> bool:
@@ -65,20 +66,20 @@ def fit_path(design: Array, path: Array, pieces: Array, masks: Array) -> Array:
     return slopes
 
 
-def stride(group: LieGroup, start: Array, middle: Array, end: Array) -> Tensor:
+def stride(group: LieGroup, start: Tensor, middle: Tensor, end: Tensor) -> Tensor:
     """Return the motion over a short time, to fourth order, from `∫ξ dt` at its start, middle and end."""
-    half, bend = torch.from_numpy(end - start) / 2, torch.from_numpy(end - 2 * middle + start) * (2 / 3)
+    half, bend = (end - start) / 2, (end - 2 * middle + start) * (2 / 3)
     return group.step(group.exp(half - bend), half + bend)
 
 
-def follow(group: LieGroup, integral: Callable[[Array], Array], durations: Array, step: float) -> Tensor:
+def follow(group: LieGroup, integral: Callable[[Array], Tensor], durations: Array, step: float) -> Tensor:
     """Return the motions `(row, p)` from the identity, where `integral` maps times to `∫ξ dt`, `(row, dim)`.
 
     The knots lie `step` apart whatever the `durations`, so one row does not depend on the others.
     """
 
     def across(start: Array, end: Array) -> Tensor:
-        return stride(group, *np.split(integral(np.concatenate([start, (start + end) / 2, end])), 3))
+        return stride(group, *integral(np.concatenate([start, (start + end) / 2, end])).chunk(3))
 
     knot = np.trunc(durations / step)
     if abs(knot).max() > MAX_STEPS:

@@ -8,7 +8,9 @@ import math
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from equirom.groups.tensors import chunks
 
@@ -62,11 +64,31 @@ def flow(generator: Array, states: Array, durations: Array) -> Array:
 
 def flow_and_integral(generator: Array, states: Array, durations: Array) -> tuple[Array, Array]:
     """Return what `flow` does, and the integral of the states over their durations."""
+    both = flow(with_integral(generator), np.hstack([states, np.zeros_like(states)]), durations)
+    return both[:, : len(generator)], both[:, len(generator) :]
+
+
+def with_integral(generator: Array) -> Array:
+    """Return the generator of states that are followed by their running integral."""
     n = len(generator)
     extended = np.eye(2 * n, k=n)
     extended[:n, :n] = generator
-    both = flow(extended, np.hstack([states, np.zeros_like(states)]), durations)
-    return both[:, :n], both[:, n:]
+    return extended
+
+
+class DifferentiableFlow(torch.autograd.Function):
+    """`flow` for states that are a tensor. It is linear in them, so its adjoint is the transposed flow."""
+
+    @staticmethod
+    def forward(ctx: Any, generator: Array, states: Tensor, durations: Array) -> Tensor:
+        ctx.system = generator, durations
+        with np.errstate(all="ignore"):  # The caller reports an overflow, with its time.
+            return torch.from_numpy(flow(generator, states.numpy(force=True), durations))
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> tuple[None, Tensor, None]:
+        generator, durations = ctx.system
+        return None, DifferentiableFlow.apply(generator.T, gradients[0], durations), None
 
 
 def identify(states: Array, times: Array, pairs: Array) -> Array:

@@ -1,0 +1,1 @@
+"""Linear dynamics, with or without a memory. Their forecasts need no time step."""

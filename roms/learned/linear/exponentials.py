@@ -1,0 +1,293 @@
+"""Signals as sums of exponentials and a polynomial: the solutions of a linear system with hidden states.
+
+Delay embedding suggests the rates (the matrix pencil of Hua and Sarkar), and variable projection refines
+them on the true times. Time is in units of the training span.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.interpolate import CubicSpline
+
+from equirom.roms.learned.linear.flow import ROUND_OFF, Array, quantile
+from equirom.roms.learned.timeline import MARGIN, trimmed_mean
+
+ORDERS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 32)
+MOST_DELAYS, MOST_WINDOWS = 64, 600
+FASTEST_DECAY, FASTEST_GROWTH = 60.0, 12.0
+STEADY, FADING, GROWING = 0, 1, 2  # Rates that are imaginary, have no positive real part, or are free.
+HANDICAPS = (1.0, 1.2, 4.0)
+TREND_HANDICAP = 1.3  # Per degree past the lowest.
+SHORTLIST, NEWTON_STEPS = 5, 25
+TRUST, SLIGHT = 3.0, 1e-5  # Rows count less past this multiple of the usual residual, plus this of the range.
+
+
+class Terms(NamedTuple):
+    """The functions `1, t, ..., t^degree`, then `Re e^(λt)` for each rate, then `Im e^(λt)` for complex ones."""
+
+    degree: int
+    rates: Array
+    regime: int = STEADY
+
+    @property
+    def size(self) -> int:
+        """The number of functions."""
+        return self.degree + 1 + len(self.rates) + int((self.rates.imag != 0).sum())
+
+    def at(self, times: Array) -> Array:
+        """Return the functions' values, `(..., size)`."""
+        waves = np.exp(times[..., None] * self.rates)
+        powers = times[..., None] ** np.arange(self.degree + 1)
+        return np.concatenate([powers, waves.real, waves[..., self.rates.imag != 0].imag], -1)
+
+    def generator(self) -> Array:
+        """Return `M`, for which the values obey `φ' = φ M`."""
+        generator, powers = np.zeros((self.size, self.size)), np.arange(1, self.degree + 1)
+        generator[powers - 1, powers] = powers
+        real = self.degree + 1 + np.arange(len(self.rates))
+        turning = self.rates.imag != 0
+        imaginary, partners = np.arange(self.size)[self.size - turning.sum() :], real[turning]
+        generator[real, real], generator[imaginary, imaginary] = self.rates.real, self.rates.real[turning]
+        generator[partners, imaginary] = self.rates.imag[turning]
+        generator[imaginary, partners] = -self.rates.imag[turning]
+        return generator
+
+
+class Fit(NamedTuple):
+    """Terms, their coefficients `(run, size, channel)`, and the residuals `(run, row, channel)`."""
+
+    terms: Terms
+    coefficients: Array
+    residuals: Array
+
+
+class Series:
+    """Signals with common rates, and coefficients of their own in each run.
+
+    Parameters
+    ----------
+    times, values, kept, trust
+        `(row,)`, `(row, channel)`, whether candidates may be fitted to each row, and its first weight.
+    runs
+        The rows of each trajectory. They are padded to one length, with weight 0.
+    """
+
+    def __init__(self, times: Array, values: Array, kept: Array, trust: Array, runs: Sequence[Array]) -> None:
+        places = np.arange(max(map(len, runs)))
+        rows = np.stack([run[np.minimum(places, len(run) - 1)] for run in runs])
+        self.present = places < np.array([[len(run)] for run in runs])
+        self.times, self.values, self.kept = times[rows], values[rows], kept[rows] & self.present
+        self.trust, self.floor = trust[rows], 1e2 * ROUND_OFF * abs(values).max(initial=0) + 1e-300
+        self.extent = float(np.linalg.norm(np.ptp(values, axis=0)))
+
+    def choose(self, degrees: Sequence[int], goal: float, hints: Sequence[Terms] = ()) -> tuple[Fit, Fit]:
+        """Return the simplest terms that forecast the held-out rows well, fitted to the kept rows and to all.
+
+        The search ends once the error is down to `goal`. `hints` are tried first.
+        """
+        weights, values, found = self.kept * self.trust, self.values.copy(), []
+        for times, own, good in zip(self.times, values, self.present & (self.trust > 0.5), strict=True):
+            if good.sum() > 3:
+                own[~good] = CubicSpline(times[good], own[good])(times[~good].clip(*times[good][[0, -1]]))
+        goal = max(goal, self.floor)
+        for _ in range(2):
+            found += self._search(values, weights, degrees, goal, hints)
+            score, best = min(found, key=lambda pair: pair[0])
+            trust = self._trust(best.residuals, self.kept)
+            if score <= goal or trust[self.kept].min() > 0.1:
+                break
+            # Wrong states mislead the delay embedding, so it is repeated with the fit in their place.
+            weights, values, hints = trust, self.values - (1 - trust[..., None]) * best.residuals, ()
+        least = min(score for score, _ in found)
+        trial = min(
+            (fit for score, fit in found if score <= max(MARGIN * least, goal)),
+            key=lambda fit: (fit.terms.size, fit.terms.regime),
+        )
+        trust = np.where(self.kept, self._trust(trial.residuals, self.kept), self.present * self.trust)
+        return trial, self.refine(trial.terms, self.present, trust)
+
+    def solve(self, terms: Terms, weights: Array) -> Fit:
+        """Return the least-squares fit with these rates."""
+        design = terms.at(self.times)
+        coefficients = _projector(design, weights) @ self.values
+        return Fit(terms, coefficients, self.values - design @ coefficients)
+
+    def refine(self, terms: Terms, rows: Array, weights: Array) -> Fit:
+        """Move the rates by Levenberg-Marquardt steps, while outlying `rows` lose their weight."""
+        fit, damping, last = self.solve(terms, weights), 1e-9, math.inf
+        for _ in range(NEWTON_STEPS):
+            fit = self.solve(fit.terms, weights := self._trust(fit.residuals, rows))
+            cost = _cost(fit, weights)
+            if not (self.floor**2 < cost < math.inf) or 0.98 * last < cost < 1.02 * last:
+                break
+            last = cost
+            if not len(terms.rates):
+                continue
+            gram, slope = self._normal_equations(fit, weights)
+            while damping < 1e3:
+                step = np.linalg.solve(gram + np.diag(damping * gram.diagonal() + 1e-300), slope)
+                rates = fit.terms.rates + step[: len(terms.rates)] + 1j * step[len(terms.rates) :]
+                trial = self.solve(_limited(terms._replace(rates=rates)), weights)
+                if _cost(trial, weights) < cost:
+                    fit, damping = trial, damping / 100
+                    break
+                damping = max(100 * damping, 1e-8)
+        return fit
+
+    def _search(
+        self, values: Array, weights: Array, degrees: Sequence[int], goal: float, hints: Sequence[Terms]
+    ) -> list[tuple[float, Fit]]:
+        def scored(fit: Fit) -> tuple[float, Fit]:
+            errors = np.linalg.norm(fit.residuals, axis=-1)
+            error = trimmed_mean(errors[self.present & ~self.kept]) + trimmed_mean(errors[self.kept]) / 4
+            # Rows that have lost their weight must not leave the terms free to run wild there.
+            error = error if errors[self.kept].max() <= 2 * self.extent + self.floor else math.inf
+            handicap = HANDICAPS[fit.terms.regime] * TREND_HANDICAP ** (fit.terms.degree - degrees[0])
+            return (
+                float(error if error <= goal else handicap * error) if error < math.inf else math.inf
+            ), fit
+
+        found = []
+        for terms in self._suggestions(values, degrees, hints):
+            found.append(scored(self.solve(terms, weights)))
+            if found[-1][0] <= goal:
+                break
+        # Rough rates may forecast badly although they are nearly right, which their fit then shows.
+        by_fit = sorted(found, key=lambda pair: _cost(pair[1], weights) * 1.5 ** pair[1].terms.size)
+        by_score = sorted(found, key=lambda pair: pair[0] * 1.05 ** pair[1].terms.size)
+        shortlist = {id(fit): fit.terms for _, fit in by_score[:SHORTLIST] + by_fit[:2]}
+        for terms in sorted(shortlist.values(), key=lambda terms: terms.size):
+            if any(score <= goal and fit.terms.size <= terms.size for score, fit in found):
+                break
+            fit = self.refine(terms, self.kept, weights)
+            found.append(scored(fit))
+            if found[-1][0] <= MARGIN * min(score for score, _ in found):
+                found += [scored(self.refine(less, self.kept, weights)) for less in self._simpler(fit)]
+        return found
+
+    def _simpler(self, fit: Fit) -> Iterator[Terms]:
+        """Yield the terms without the rates that hardly show, and with those rates steady."""
+        terms, noise = fit.terms, quantile(np.linalg.norm(fit.residuals, axis=-1)[self.kept])
+        if not len(terms.rates):
+            return
+        waves = np.exp(self.times[..., None] * terms.rates) * self.kept[..., None]
+        sizes = np.linalg.norm(waves, axis=1) * np.linalg.norm(_phasors(fit), axis=-1)
+        visible = sizes.max(0) > noise * math.sqrt(self.kept.sum(1).max()) / 2
+        if not visible.all():
+            yield terms._replace(rates=terms.rates[visible])
+        if terms.regime != STEADY:
+            yield _limited(Terms(terms.degree, terms.rates[visible], STEADY))
+
+    def _suggestions(self, values: Array, degrees: Sequence[int], hints: Sequence[Terms]) -> Iterator[Terms]:
+        """Yield terms, roughly from simple to rich, with at most two unknowns for every three values."""
+        count, breadth = int(self.kept.sum(1).min()), len(values) * values.shape[2]
+        yield from (Terms(degree, np.zeros(0, complex)) for degree in degrees if degree + 2 <= count)
+        yield from (hint._replace(degree=degrees[0]) for hint in hints if len(hint.rates))
+        pencils = {degree: _Pencil(self.times, values, self.kept, degree) for degree in degrees[:2]}
+        for order in ORDERS:
+            for degree, pencil in pencils.items():
+                unknowns = degree + 1 + order + order / breadth
+                if order > pencil.most or 1.5 * unknowns > count or (degree > degrees[0] and order > 6):
+                    continue
+                rates = pencil.rates(order)
+                if rates.imag.all():
+                    yield _limited(Terms(degree, rates, STEADY))
+                yield _limited(Terms(degree, rates, FADING))
+                if rates.real.max() > 0.05:
+                    yield _limited(Terms(degree, rates, GROWING))
+
+    def _trust(self, residuals: Array, rows: Array) -> Array:
+        sizes = np.linalg.norm(residuals, axis=-1)
+        return np.asarray(
+            rows
+            / (1 + (sizes / (TRUST * quantile(sizes[rows], 0.6) + SLIGHT * self.extent + self.floor)) ** 4)
+        )
+
+    def _normal_equations(self, fit: Fit, weights: Array) -> tuple[Array, Array]:
+        """Return Kaufman's Gauss-Newton system for the rates' real parts, and then their imaginary parts."""
+        terms, root = fit.terms, np.sqrt(weights)[..., None]
+        design, slopes = (
+            terms.at(self.times),
+            self.times[..., None] * np.exp(self.times[..., None] * terms.rates),
+        )
+        slopes = root * (slopes - design @ (_projector(design, weights) @ slopes))
+        # The column for a rate is Re(slope ⊗ phasor), so its inner products factor into rows and channels.
+        slopes, phasors = np.concatenate([slopes, 1j * slopes], -1), np.tile(_phasors(fit), (1, 2, 1))
+        gram = (slopes.mT @ slopes) * (phasors @ phasors.mT) + (slopes.mT @ slopes.conj()) * (
+            phasors @ phasors.mT.conj()
+        )
+        slope = ((slopes.mT @ (root * fit.residuals)) * phasors).real.sum((0, 2))
+        free = np.concatenate([np.full(len(terms.rates), terms.regime != STEADY), terms.rates.imag != 0])
+        if terms.regime == FADING:  # A rate that presses against its limit stays there.
+            free[: len(terms.rates)] = (terms.rates.real < 0) | (slope[: len(terms.rates)] < 0)
+        return gram.real.sum(0) / 2 * np.outer(free, free) + np.diag(~free), slope * free
+
+
+class _Pencil:
+    """The delay embedding of the kept rows, on even times, with a polynomial of `degree` taken out."""
+
+    def __init__(self, times: Array, values: Array, kept: Array, degree: int) -> None:
+        counts = kept.sum(1)
+        self.step = float(quantile(np.diff(times)[kept[:, 1:]], 0.5))
+        lengths = (times[np.arange(len(times)), counts - 1] / self.step + 1e-6).astype(int) + 1
+        lengths = np.minimum(lengths, 4 * counts)
+        self.delays = int(min(MOST_DELAYS, quantile(lengths, 0.5) * (0.5 if values[:, 0].size < 3 else 0.66)))
+        # Delays that are spread over a long run tell slow rates apart, and a shift by one row names them.
+        lag = max(1, int(quantile(lengths, 0.5)) // (3 * MOST_DELAYS))
+        lags = np.unique(np.arange(self.delays) * lag + np.arange(self.delays) ** 2 % lag)
+        blocks = [np.zeros((0, 2, len(lags)))]
+        for own, signal, count, length in zip(times, values, counts, lengths, strict=True):
+            if len(lags) < 2 or (windows := length - lags[-1] - 1) <= degree + 1:
+                continue
+            even = CubicSpline(own[:count], signal[:count])(self.step * np.arange(length))
+            starts = np.unique(np.linspace(0, windows - 1, MOST_WINDOWS // len(times) + 8).astype(int))
+            table = sliding_window_view(even, lags[-1] + 2, axis=0)[starts][..., np.stack([lags, lags + 1])]
+            trend = np.linalg.qr(np.vander(starts / windows, degree + 1))[0]
+            table = table.reshape(len(starts), -1)
+            blocks.append((table - trend @ (trend.T @ table)).reshape(-1, 2, len(lags)))
+        table = np.concatenate(blocks)
+        self.most = min(len(table), len(lags)) - 1
+        if self.most > 0:
+            # The dominant patterns in time, as seen through one set of delays and through the next.
+            square = np.linalg.qr(table.reshape(len(table), -1), mode="r")
+            patterns = np.linalg.svd(square, full_matrices=False)[2].T
+            self.now, self.next = np.split(patterns, 2)
+
+    def rates(self, order: int) -> Array:
+        """Return the rates of the `order` strongest exponentials, with one of each conjugate pair."""
+        gains = np.linalg.eigvals(np.linalg.lstsq(self.now[:, :order], self.next[:, :order])[0]).astype(
+            complex
+        )
+        gains = gains[gains.imag >= 0]
+        return np.asarray((np.log(abs(gains) + 1e-300) + 1j * abs(np.angle(gains))) / self.step)
+
+
+def _limited(terms: Terms) -> Terms:
+    """Return the terms with their rates moved into the range of their regime."""
+    ceiling, floor = FASTEST_GROWTH * (terms.regime == GROWING), -FASTEST_DECAY * (terms.regime != STEADY)
+    rates = terms.rates.real.clip(floor, ceiling) + 1j * abs(terms.rates.imag)
+    return terms._replace(rates=rates[rates.imag != 0] if terms.regime == STEADY else rates)
+
+
+def _projector(design: Array, weights: Array) -> Array:
+    """Return the maps `(run, size, row)` from values to coefficients. They stay finite where terms coincide."""
+    root, size = np.sqrt(weights)[..., None], design.shape[-1]
+    norms = np.linalg.norm(root * design, axis=1, keepdims=True) + 1e-300
+    guard = np.broadcast_to(1e-11 * np.eye(size), (len(design), size, size))
+    q, r = np.linalg.qr(np.concatenate([root * design / norms, guard], 1))
+    return np.asarray(np.linalg.inv(r) @ (q[:, :-size] * root).mT / norms.mT)
+
+
+def _phasors(fit: Fit) -> Array:
+    """Return the complex `c`, `(run, rate, channel)`, with which each rate adds `Re(c e^(λt))`."""
+    real, imaginary = np.split(fit.coefficients[:, fit.terms.degree + 1 :], [len(fit.terms.rates)], 1)
+    phasors = real.astype(complex)
+    phasors[:, fit.terms.rates.imag != 0] -= 1j * imaginary
+    return phasors
+
+
+def _cost(fit: Fit, weights: Array) -> float:
+    return float((weights * np.square(fit.residuals).sum(-1)).sum() / weights.sum())

@@ -1,0 +1,1 @@
+"""Learned vector fields: polynomial and neural. Their forecasts take adaptive steps."""

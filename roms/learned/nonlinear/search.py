@@ -1,0 +1,138 @@
+"""The search among polynomial vector fields: a cheap screening of many, and forecasts with the few best."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from equirom.roms.learned.coordinates import Operators
+from equirom.roms.learned.linear.affine import ranks_to_try
+from equirom.roms.learned.nonlinear.regression import LAGS, RIDGES, Regression
+from equirom.roms.learned.nonlinear.structure import Blueprint, Structure
+
+MOST_CUBIC = 4  # Variables, for cubic terms.
+MOST_WITH_MEMORY = 6  # Directions, for rates in the state.
+MOST_FEATURES = 600
+RANKS = 4
+NEGLECT = 0.5  # A rank must leave less than this share of the error to beat.
+FINALISTS = 4
+SCREEN_LAG = 6
+MEMORY_HANDICAP, COUPLING_HANDICAP = 2.0, 1.3
+
+
+class Options(NamedTuple):
+    """What the search may choose from."""
+
+    degrees: Sequence[int]
+    memories: Sequence[bool]
+    couplings: Sequence[bool]
+    ridges: Sequence[float] = RIDGES
+
+    @property
+    def plain(self) -> bool:
+        """Whether affine dynamics without memory or coupling are among the options."""
+        return 1 in self.degrees and False in self.memories and False in self.couplings
+
+
+class Candidate(NamedTuple):
+    """A structure with its window and ridge, and the forecast error of its fit to the kept rows."""
+
+    regression: Regression
+    lag: int
+    ridge: float
+    score: float
+    coefficients: Tensor
+
+    def final(self) -> Tensor:
+        """Return the coefficients from all rows."""
+        regression, rows = self.regression, self.regression.line.unbroken
+        areas = regression.areas(regression.settle(rows, self.lag, self.ridge))
+        return regression.solve(areas, self.lag, rows, [self.ridge])[0]
+
+
+def handicap(regression: Regression) -> float:
+    """Return the factor by which a structure's error counts more, for its size and its kind."""
+    structure = regression.structure
+    kind = MEMORY_HANDICAP**structure.memory * COUPLING_HANDICAP**structure.coupling
+    return float(kind * max(1, len(regression.priors) / 4) ** 0.2)
+
+
+def structures(blueprint: Blueprint, bar: float, options: Options) -> Iterator[Structure]:
+    """Yield the structures that could have an error below `bar`, among the options given."""
+    record, conditioned = blueprint.record, bool(blueprint.record.varying.any())
+    spreads, (degrees, memories, couplings, _) = record.spreads, options
+    noise = 3 * record.noise[: len(spreads)]
+    live = int(np.flatnonzero(np.append(True, noise < 1))[-1])  # Later directions hold noise alone.
+    tails = np.sqrt(np.cumsum(np.append(spreads[:live] ** 2, 0)[::-1])[::-1])
+    most = int((tails > 1e-3 * bar).sum())
+    ranks = [r for r in ranks_to_try(spreads, most) if tails[r] < NEGLECT * bar or r == most]
+    ranks = ranks if len(options.ridges) > 1 else [len(spreads)]
+    ranks = sorted({ranks[round(i * (len(ranks) - 1) / (RANKS - 1))] for i in range(RANKS)})
+    kinds = [kind for on in couplings for kind in ((1, 2) if on else (0,)) if not kind or blueprint.pairs]
+    for memory, kind, degree, rank in itertools.product(memories, kinds, degrees, ranks):
+        if memory and (rank > MOST_WITH_MEMORY or blueprint.stencil[1] < 3) and len(memories) > 1:
+            continue
+        if (kind == 2 and degree > degrees[0]) or (degree > degrees[0] and not (rank or memory or kind)):
+            continue
+        if degree > max(2, degrees[0]) and (kind or rank * (1 + memory) > MOST_CUBIC):
+            continue
+        for mixing in range(3 if conditioned else 1):
+            yield Structure(rank, degree, memory, kind, mixing)
+
+
+def screened(
+    regressions: Iterator[Regression], ridges: Sequence[float], goal: float
+) -> list[tuple[float, float, Regression]]:
+    """Return each regression after its error over a few held-out steps and its best ridge, most promising first."""
+    found = []
+    for regression in regressions:
+        line = regression.line
+        kept, held = (line.unbroken[line.kept[line.unbroken + 1] == flag] for flag in (True, False))
+        if len(regression.priors) > MOST_FEATURES or not len(kept) or not len(held):
+            continue
+        areas = regression.areas(regression.nodes())
+        errors = regression.misfit(areas, regression.solve(areas, 2, kept, ridges), SCREEN_LAG, held)
+        found.append((float(errors.min()), ridges[errors.argmin()], regression))
+    return sorted(found, key=lambda entry: max(entry[0], goal) * handicap(entry[2]) ** 2)
+
+
+def tuned(regression: Regression, ridge: float, ridges: Sequence[float]) -> Candidate:
+    """Return the window and the ridge that forecast best. `ridge` serves to settle the arcs between rows."""
+    line = regression.line
+    kept = line.unbroken[line.kept[line.unbroken + 1]]
+    areas = regression.areas(regression.settle(kept, 1, ridge))
+    coefficients = torch.cat([regression.solve(areas, lag, kept, ridges) for lag in LAGS])
+    scores, options = regression.scores(coefficients), list(itertools.product(LAGS, ridges))
+    # Among equals the firmest ridge is safest away from the data.
+    best = max(np.flatnonzero(scores <= 1.1 * scores.min()), key=lambda i: options[i][1])
+    return Candidate(regression, *options[best], float(scores[best]), coefficients[best])
+
+
+def finalists(
+    regressions: Iterator[Regression], ridges: Sequence[float], bar: float, goal: float
+) -> list[Candidate]:
+    """Return the most promising candidates, best first. Those screened above `bar` are dropped."""
+    found: list[Candidate] = []
+
+    def merit(candidate: Candidate) -> float:
+        return handicap(candidate.regression) * max(candidate.score, goal)
+
+    for error, ridge, regression in screened(regressions, ridges, goal):
+        least = min(map(merit, found), default=math.inf)
+        if error < bar and handicap(regression) * max(error / 3, goal) < least and len(found) < FINALISTS:
+            found.append(tuned(regression, ridge, ridges))
+    return sorted(found, key=merit)
+
+
+def safe_operators(candidate: Candidate, limit: float) -> Operators | None:
+    """Return the fit to all rows, or else to the kept ones, if it strays no further than `limit` ranges."""
+    regression, final = candidate.regression, candidate.final()
+    score = float(regression.scores(final[None])[0])
+    for coefficients in [final] * (score <= 1.5 * candidate.score) + [candidate.coefficients]:
+        if limit == math.inf or regression.reach(coefficients) <= limit:
+            return regression.operators(coefficients)
+    return None
