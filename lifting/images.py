@@ -112,7 +112,7 @@ def _explained(path: str | os.PathLike[str]) -> Iterator[None]:
         raise ValueError(f"cannot read {path}: it is too large for memory; crop or shrink it") from None
     except UnidentifiedImageError:
         raise ValueError(
-            f"cannot read {path}: it is no TIFF, {', '.join(FORMATS)} image; save it as PNG or TIFF"
+            f"cannot read {path}: it is empty, or none of TIFF, {', '.join(FORMATS)}; save it as PNG or TIFF"
         ) from None
     except Exception as error:  # Given bad bytes, decoders raise almost every built-in type.
         reason = str(error).partition("\n")[0] or type(error).__name__
@@ -172,23 +172,19 @@ def _read_tiff(file: BinaryIO, choose: Callable[..., range]) -> Stored:
     with tifffile.TiffFile(file) as tiff:
         # A file may keep each page as a series of its own. Pyramids and thumbnails do not count.
         parts = [series for series in tiff.series if not series.keyframe.is_reduced] or tiff.series
-        counts = [series.size // _page_size(series.keyframe) for series in parts]
+        if not parts:
+            raise EOFError("it has no pages")
+        shapes = [_page_shape(series) for series in parts]
+        counts = [series.size // math.prod(shape) for series, shape in zip(parts, shapes, strict=True)]
         places = [(series, i) for series, count in zip(parts, counts, strict=True) for i in range(count)]
-        largest = max((series.keyframe for series in parts), key=_page_size)
-        pages = choose(len(places), largest.imagelength, largest.imagewidth, largest.samplesperpixel)
+        pages = choose(len(places), *max(shapes, key=math.prod))
         series, index = places[pages[0]]
-        first = series.keyframe
-        if len(pages) == 1 and len(series) == series.size // _page_size(first):
-            arrays = [series.asarray(key=index)]
-        elif len(pages) == 1:
-            arrays = [series.asarray().reshape(-1, _page_size(first))[index]]
-        elif len({(part.keyframe.shape, part.dtype) for part in parts}) == 1:
-            arrays = [part.asarray() for part in parts]
+        if len(pages) == 1:
+            samples = _tiff_pages(series, index)
         else:
-            raise Refusal("its pages differ in size or type, so they make no volume; lift one page in 2-D")
-        planes, _, rows, columns, together = first.shaped
-        samples = np.concatenate([array.reshape(-1, planes, rows, columns, together) for array in arrays])
-        samples = np.moveaxis(samples, 1, -1).reshape(len(pages), rows, columns, -1)
+            _check_stack(tiff, parts)
+            samples = np.concatenate([_tiff_pages(part, None) for part in parts])
+        first = series.keyframe
         kind, bits, extra = first.photometric, first.bitspersample, first.extrasamples
         white = 2**bits - 1 if isinstance(bits, int) and samples.dtype.kind == "u" and bits <= 16 else None
         if kind == kinds.PALETTE:
@@ -207,8 +203,44 @@ def _read_tiff(file: BinaryIO, choose: Callable[..., range]) -> Stored:
         )
 
 
-def _page_size(page: Any) -> int:
-    return math.prod((page.imagelength, page.imagewidth, page.samplesperpixel))  # type: ignore[no-any-return]
+def _outer_axes(series: Any) -> str:
+    """Return the letters of the axes along which a series lays out its pages. Microscopes use C for channels."""
+    return str(series.axes[: max(0, series.axes.find("Y") - series.keyframe.axes.find("Y"))])
+
+
+def _page_shape(series: Any) -> tuple[int, int, int]:
+    first, axes = series.keyframe, _outer_axes(series)
+    channels = series.shape[axes.index("C")] if "C" in axes else 1
+    return first.imagelength, first.imagewidth, channels * first.samplesperpixel
+
+
+def _tiff_pages(series: Any, index: int | None) -> NDArray[Any]:
+    """Return one page of a series, or all, as `(page, row, column, channel)`."""
+    first, axes = series.keyframe, _outer_axes(series)
+    alone = (
+        index is not None
+        and "C" not in axes
+        and len(series) * first.size == series.size
+        and first.imagedepth == 1
+    )
+    outer = () if alone else series.shape[: len(axes)]
+    # The five inner axes are separate channels, depth, rows, columns and interleaved channels.
+    samples: NDArray[Any] = series.asarray(key=index if alone else None)
+    samples = np.moveaxis(samples.reshape(outer + first.shaped), -5, -1)
+    if "C" in axes:
+        samples = np.moveaxis(samples, axes.index("C"), -3)
+    samples = samples.reshape(-1, *_page_shape(series))
+    return samples if alone or index is None else samples[index : index + 1]
+
+
+def _check_stack(tiff: Any, parts: list[Any]) -> None:
+    if len({(_page_shape(part), part.dtype) for part in parts}) > 1:
+        raise Refusal("its pages differ in size or type, so they make no volume; lift one page in 2-D")
+    if len(_outer_axes(parts[0]).replace("C", "")) > 1:
+        raise Refusal(f"it has the axes {parts[0].axes}, too many for a volume; save one time step")
+    tiff.filehandle.seek(tiff.pages.next_page_offset)
+    if any(tiff.filehandle.read(tiff.tiff.offsetsize)):
+        raise EOFError("its last pages are missing")
 
 
 def _interpret(stored: Stored) -> Image:

@@ -79,6 +79,8 @@ def test_tiff_layouts():
     holds("planar.tif", RGB / 255)
     tifffile.imwrite("negative.tif", GREY, photometric="miniswhite")
     holds("negative.tif", 1 - GREY / 255)
+    tifffile.imwrite("trailing.tif", RGB.reshape(3, 9, 14, 1), photometric="minisblack")
+    holds("trailing.tif", RGB.reshape(3, 9, 14, 1) / 255, volume=True)
     tifffile.imwrite("bands.tif", DEEP, photometric="minisblack", planarconfig="contig")
     holds("bands.tif", DEEP / 65535)
     with tifffile.TiffWriter("preview.tif") as file:
@@ -135,7 +137,7 @@ def test_exif_orientation(name, orientation):
 def test_pages(name):
     pages = np.moveaxis(BYTES, -1, 0)
     if name == "imagej.tif":
-        tifffile.imwrite(name, pages, imagej=True, truncate=True)
+        tifffile.imwrite(name, pages, imagej=True, truncate=True, metadata={"axes": "ZYX"})
     elif name == "series.tif":
         for page in pages:
             tifffile.imwrite(name, page, append=True)
@@ -149,13 +151,33 @@ def test_pages(name):
             read_image(name, page)
 
 
+def test_a_microscope_stack_keeps_its_channels_apart():
+    stack = BYTES.reshape(3, 2, 6, 14)
+    tifffile.imwrite("a.tif", stack, imagej=True, metadata={"axes": "ZCYX"})
+    holds("a.tif", np.moveaxis(stack, 1, -1) / 255, volume=True)
+    holds("a.tif", np.moveaxis(stack[2], 0, -1) / 255, page=2)
+    tifffile.imwrite("a.tif", stack, imagej=True, metadata={"axes": "TZYX"})
+    with pytest.raises(ValueError, match="TZYX, too many"):
+        read_image("a.tif", volume=True)
+
+
+def test_a_stack_that_lost_its_last_pages_is_refused():
+    for _ in range(6):
+        tifffile.imwrite("a.tif", GREY, append=True)
+    with tifffile.TiffFile("a.tif") as file:
+        end = file.pages[4].offset
+    Path("a.tif").write_bytes(Path("a.tif").read_bytes()[:end])
+    with pytest.raises(ValueError, match="last pages are missing"):
+        read_image("a.tif", volume=True)
+
+
 def test_refusals_name_the_cause():
     Path("empty.png").touch()
     Path("text.png").write_text("no picture")
     tifffile.imwrite("nan.tif", np.where(np.eye(9), np.nan, 1))
     tifffile.imwrite("complex.tif", GREY * 1j)
     tifffile.imwrite("lab.tif", RGB, photometric="cielab")
-    causes = {"empty.png": "no TIFF", "text.png": "no TIFF", "nan.tif": "9 of its values are NaN"}
+    causes = {"empty.png": "none of TIFF", "text.png": "none of TIFF", "nan.tif": "9 of its values are NaN"}
     causes |= {"complex.tif": "are complex", "lab.tif": "CIELAB"}
     for name in ("cut.png", "cut.tif", "cut.jpg"):
         Image.fromarray(RGB).save(name)
