@@ -4,22 +4,25 @@ import math
 import warnings
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from equirom.groups import AccuracyWarning, DiscreteSubgroup
 from equirom.groups.tensors import as_vector, chunks
-from equirom.lifting.design.loss import TERMS, Loss
 from equirom.lifting.design.orbits import SAME, SPAN, Orbits
 from equirom.lifting.design.sphere import Sphere
 from equirom.lifting.design.table import Table
 from equirom.lifting.kernel import LiftingKernel
-from equirom.lifting.kernels.planar import choose_subgroup
+from equirom.lifting.kernels.planar import SIGMA, choose_subgroup
 from equirom.lifting.kernels.radial import Band, squared_radius
 from equirom.lifting.options import as_number, as_whole
 
+if TYPE_CHECKING:
+    from equirom.lifting.design.loss import Loss
+
+TERMS = ("reconstruction", "localisation", "smoothness")
 FINEST = math.pi / 2  # The frequency at the middle of the finest band of scales.
 RINGS, RINGS_PER_RUNG = {1: 12, 2: 12, 3: 6}, 6
 MAX_SAMPLES = 1 << 24  # Free values times planes. Time and memory grow in proportion.
@@ -73,7 +76,7 @@ class DesignedKernel(LiftingKernel):
         direction: Sequence[float] | None = None,
         radii: Sequence[float] | None = None,
         resolution: int | None = None,
-        sigma: float | None = 8.0,
+        sigma: float | None = SIGMA,
         window: float | None = 0.8,
         seed: int = 0,
         iterations: int = 3000,
@@ -204,7 +207,9 @@ class DesignedKernel(LiftingKernel):
             )
         return Table(sphere, rings, band=bool(orbits.rung))
 
-    def _loss(self) -> Loss:
+    def _loss(self) -> "Loss":
+        from equirom.lifting.design.loss import Loss  # SciPy's optimisers would slow every start.
+
         return Loss(self._table, self._orbits, self._target, self.power)
 
     def _optimise(self) -> Tensor:
@@ -233,7 +238,7 @@ class DesignedKernel(LiftingKernel):
         )
         nodes = {"radii": self._table.radii, "resolution": self._table.sphere.steps, "values": self.values}
         band = {"sigma": self.band.sigma, "window": self.band.window}
-        return {name: getattr(self, name) for name in names} | nodes | band
+        return {name: getattr(self, name) for name in names} | {"orientations": None} | nodes | band
 
 
 def design_kernel(subgroup: DiscreteSubgroup | None = None, **options: Any) -> DesignedKernel:

@@ -14,7 +14,6 @@ from equirom.lifting.design.table import Table
 NEGLIGIBLE = 1e-9  # Interpolation weights below this are the rounding of a point that lies on a node.
 SETTLED = 1e-11  # The fall of the loss in one step, relative to the penalties' weights, that ends the search.
 WARM_SMOOTHNESS, WARM_STEPS = 0.1, 60
-TERMS = ("reconstruction", "localisation", "smoothness")
 
 Array = NDArray[np.float64]
 
@@ -38,7 +37,7 @@ class Loss:
         self._adjoints = self.orbit_sum.T, self.gradient.T, self.symmetry.T
 
     def terms(self, values: Array) -> tuple[Array, Array]:
-        """Return the three losses in the order of `TERMS`, `(3,)`, and their gradients, `(3, nodes)`."""
+        """Return the three unweighted losses, `(3,)`, and their gradients, `(3, nodes)`."""
         miss, slopes = self.orbit_sum @ values - 1, self.gradient @ values
         rate = self.volume * values ** (self.power - 1)
         mass = max(rate @ values, np.finfo(float).tiny)
@@ -78,8 +77,8 @@ class Loss:
         return values, result.status != 1
 
     def _objective(self, scaled: Array, unit: Array, weights: Array) -> tuple[float, Array]:
-        terms, gradients = self.terms(self.symmetry @ (scaled * unit))
-        return float(weights @ terms), self._adjoints[2] @ (weights @ gradients) * unit
+        terms, gradients = self.terms(np.asarray(self.symmetry @ (scaled * unit)))
+        return float(weights @ terms), np.asarray(self._adjoints[2] @ (weights @ gradients)) * unit
 
 
 def _orbit_sum(table: Table, maps: Tensor) -> csr_array:
@@ -90,5 +89,5 @@ def _orbit_sum(table: Table, maps: Tensor) -> csr_array:
         nodes, weights = table.stencil(table.nodes @ maps[part])
         used = weights > NEGLIGIBLE
         places = torch.arange(size)[:, None].expand_as(nodes)[used].numpy(), nodes[used].numpy()
-        total += csr_array((weights[used].numpy(), places), shape=total.shape)
+        total = total + csr_array((weights[used].numpy(), places), shape=total.shape)
     return total
