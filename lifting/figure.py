@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import hsv_to_rgb
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
+from scipy.ndimage import gaussian_filter
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, pad
 
@@ -22,6 +23,7 @@ LARGE, SMALL = 800, 400  # Pixels along the longer side of the two upper panels,
 SAMPLES, SHOWN = 128, 12  # A kernel is sampled on this many frequencies a side, and drawn out to this radius.
 CLIP = 0.995  # The share of values that a colour scale spans, so that a few hot pixels do not set it.
 WIDTH = 14.0  # Inches.
+BACKGROUND = 6.0  # Pixels over which brightness is averaged to give the background.
 BLIND = 1e-6  # A tuning this small beside the kernel's gain is rounding.
 
 
@@ -29,19 +31,21 @@ def dominant_orientation(kernel: LiftingKernel, score: Tensor) -> Tensor:
     """Return `energy · exp(2iθ)`, `(H, W)`, for lines at angle `θ` from axis 0 in a score `(C, N, H, W)`.
 
     It is the mean of `exp(2iθ)` over all plane waves, weighted by how well each explains the pixel's fibre.
-    Uniform brightness is left out, so dark and bright lines count alike.
+    The local background is left out, so dark and bright lines count alike.
     """
     radii = math.pi * torch.logspace(-6, 0, 25, base=2, dtype=torch.float64)
     waves = (radii[:, None, None] * Sphere(radii.new_tensor([0, 1]), 360).directions).flatten(0, 1)
     responses = _responses(kernel, torch.cat([waves[:1] * 0, waves]), real=not score.is_complex())
     flat, responses = responses[:, :1], responses[:, 1:]
-    gain = responses.norm() ** 2
-    responses = responses - flat @ flat.pinverse() @ responses
-    tuning = (responses * torch.exp(2j * line_angle(waves))) @ responses.mH / gain
+    tuning = (responses * torch.exp(2j * line_angle(waves))) @ responses.mH / responses.norm() ** 2
     tuning = (tuning * (tuning.norm() > BLIND)).to(score.device, score.dtype.to_complex())
+    brightness = (flat.pinverse().to(tuning) @ score.flatten(2).to(tuning)).view(
+        len(score), 1, *score.shape[2:]
+    )
+    background = torch.from_numpy(gaussian_filter(brightness.numpy(force=True), BACKGROUND, axes=(2, 3)))
     parts = []
     for rows in chunks(score.shape[2], score[:, :, 0].numel()):
-        fibres = score[:, :, rows].flatten(2).to(tuning)
+        fibres = score[:, :, rows].flatten(2) - flat.to(tuning) * background[:, :, rows].flatten(2).to(tuning)
         parts.append((fibres.conj() * (tuning @ fibres)).sum((0, 1)))
     return torch.cat(parts).view(score.shape[2:])
 
@@ -62,9 +66,8 @@ def draw(kernel: LiftingKernel, image: Tensor, score: Tensor, title: str = "") -
     rows = figure.add_gridspec(
         4, 1, height_ratios=heights, left=0.03, right=0.99, bottom=0.01, top=0.96, hspace=0.14
     )
-    left, right, key = (
-        figure.add_subplot(cell) for cell in rows[0].subgridspec(1, 3, width_ratios=(5, 5, 1), wspace=0.03)
-    )
+    top = rows[0].subgridspec(1, 3, width_ratios=(5, 5, 1), wspace=0.03)
+    left, right, key = (figure.add_subplot(top[i]) for i in range(3))
 
     colours = _shrunk(image.detach().cpu(), LARGE)
     colours = colours.permute(1, 2, 0) if len(colours) == 3 else colours.mean(0)
@@ -76,6 +79,7 @@ def draw(kernel: LiftingKernel, image: Tensor, score: Tensor, title: str = "") -
     _show(key, _hues(spokes.sgn() ** 2 * (spokes.abs() <= 1)), (0, 1), None, "Key")
 
     planes = torch.stack([_shrunk(score[:, j].detach().real, SMALL).mean(0).cpu() for j in shown])
+    planes -= planes.mean((1, 2), keepdim=True)  # Coarse planes hold the brightness, and fine ones none.
     panels = [*_kernel_panels(kernel, shown), ("plane, real part", planes, _span(planes), "gray")]
     for row, (label, pictures, span, palette) in enumerate(panels, 1):
         cells = rows[row].subgridspec(1, len(shown), wspace=0.03)
@@ -96,7 +100,9 @@ def _responses(kernel: LiftingKernel, frequencies: Tensor, real: bool = False) -
 
 def _distinct_planes(kernel: LiftingKernel, score: Tensor) -> list[int]:
     """Return the planes that vary most, leaving out those whose real part repeats another's."""
-    planes = Twins(kernel.directions).sources(mirrored=True).unique()
+    planes = torch.arange(kernel.planes)
+    if not isinstance(kernel, WindowKernel):
+        planes = Twins(kernel.directions).sources(mirrored=True).unique()
     strength = score.real[:, planes].var((2, 3), correction=0).sum(0)
     return sorted(planes[strength.argsort(descending=True, stable=True)[:MAX_PLANES]].tolist())
 
