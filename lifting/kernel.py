@@ -1,5 +1,6 @@
 """The interface of a lifting kernel."""
 
+import inspect
 import os
 from abc import ABC, abstractmethod
 from typing import Any
@@ -40,15 +41,20 @@ class LiftingKernel(Storable, ABC):
         The distance in samples beyond which the kernel is negligible. It sets the padding.
     min_size
         The fewest samples along an axis on which the kernel makes sense: one number, or one for each axis.
+    axial
+        Whether `directions` holds vectors such that, if mirroring a grid axis permutes them, it permutes the
+        responses alike. That holds when each plane's response is symmetric about its vector.
     summed
         The planes that `Lift.project` adds up.
     """
 
     kind = "kernel"
     sums_to_one: bool = False
+    axial: bool = False
     reach: int = 32
     min_size: int | tuple[int, ...] = 4
     summed: slice = slice(None)
+    _lookup_options: dict[str, Any] | None = None  # What it was asked for with, if it was built by name.
 
     @fallback
     def subgroup(self) -> DiscreteSubgroup:
@@ -111,6 +117,17 @@ class LiftingKernel(Storable, ABC):
                 f"frequencies must be real, of shape (..., {self.dim}), got {tensor.dtype} {tuple(tensor.shape)}"
             )
         return tensor
+
+    def saved_config(self) -> dict[str, Any]:
+        """Return `config()`. A kernel that defines none is saved with the options of its look-up."""
+        if type(self).config is not Storable.config:
+            return self.config()
+        if self._lookup_options is None and (names := inspect.signature(type(self)).parameters):
+            raise TypeError(
+                f"cannot save {type(self).__name__} without its {', '.join(names)}; return them from config(), "
+                "or build the kernel by name"
+            )
+        return self._lookup_options or {}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the kernel to a file that `equirom.load` opens."""

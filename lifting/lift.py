@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -76,7 +77,10 @@ class Lift(torch.nn.Module):
 
     def forward(self, images: Any) -> Tensor:
         """Return the score of `images`, which is complex unless the lift is real."""
-        images = as_tensor(images, "images")
+        if not (isinstance(images, Tensor) and images.dtype in (torch.float32, torch.float64)):
+            if isinstance(images, Tensor | np.ndarray):  # Converting might itself exhaust the memory.
+                self._require_room(images.shape, torch.float32, torch.device("cpu"))
+            images = as_tensor(images, "images")
         if images.is_complex():
             raise TypeError("images must be real, got complex values; lift the two parts as two channels")
         if images.ndim != self._dim + 2:
@@ -134,22 +138,30 @@ class Lift(torch.nn.Module):
         size, boundary = tuple(shape[2:]), self.boundary
         key = (size, like.dtype, like.device, self.real, str(boundary), self.padding)
         operator = self._cache.get(key) if move is None else None
-        numbers = math.prod(shape) * self._planes * (1 if self.real else 2)
         if operator is None:
             extension = Extension(size, as_modes(boundary, self._dim), self.padding)
-            numbers += (
+            filters = (
                 2 * math.prod(extension.period) * (WORK_ARRAYS + self._planes // (4 if self.real else 2))
             )
-        if not fits(needed := numbers * like.dtype.itemsize, like.device):
-            raise TooLargeError(
-                f"a score of shape {(*shape[:2], self._planes, *size)} is too large for memory: it needs "
-                f"{needed / 2**30:,.1f} GiB; lift fewer or smaller images at a time, or use fewer planes, "
-                "real=True or float32"
-            )
-        operator = operator or self._build(extension, like, move)
+            self._require_room(shape, like.dtype, like.device, filters)
+            operator = self._build(extension, like, move)
+        else:
+            self._require_room(shape, like.dtype, like.device)
         if move is None and next(reversed(self._cache), None) != key:
             self._keep(key, operator)
         return operator
+
+    def _require_room(
+        self, shape: Sequence[int], dtype: torch.dtype, device: torch.device, more: int = 0
+    ) -> None:
+        """Make sure that the score of images of this shape fits, with `more` real numbers."""
+        needed = (math.prod(shape) * self._planes * (1 if self.real else 2) + more) * dtype.itemsize
+        if not fits(needed, device):
+            raise TooLargeError(
+                f"a score of shape {(*shape[:2], self._planes, *shape[2:])} is too large for memory: it needs "
+                f"at least {needed / 2**30:,.1f} GiB; lift fewer or smaller images at a time, or use fewer "
+                "planes, real=True or float32"
+            )
 
     def _keep(self, key: tuple[Any, ...], operator: Operator) -> None:
         """Make an entry the newest. The cache is replaced, so that a thread that reads it is not disturbed."""

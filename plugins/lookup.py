@@ -61,7 +61,7 @@ def build(provider: Provider, /, *args: Any, **options: Any) -> Any:
             f"{distribution} returned {built!r} for the {kind} {name!r}, not a {INTERFACES[kind].__name__}"
         )
     vars(built)["origin"] = provider.origin  # Plain assignment would fail on a frozen dataclass.
-    if isinstance(built, Group):
+    if isinstance(built, Group | LiftingKernel):
         vars(built)["_lookup_options"] = options
     return built
 

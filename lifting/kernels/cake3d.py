@@ -12,7 +12,7 @@ from torch import Tensor
 from equirom.groups import DiscreteSubgroup, Icosahedral, Octahedral, Tetrahedral
 from equirom.groups.tensors import as_vector
 from equirom.lifting.kernel import LiftingKernel
-from equirom.lifting.kernels.planar import choose_subgroup, require_rigid
+from equirom.lifting.kernels.planar import choose_subgroup, require_rigid, subgroup_config
 from equirom.lifting.kernels.radial import Band, squared_radius
 from equirom.lifting.options import as_number, as_whole
 from equirom.lifting.transform.twins import Twins
@@ -44,6 +44,7 @@ class Cake3D(LiftingKernel):
     """
 
     sums_to_one = True
+    axial = True
 
     def __init__(
         self,
@@ -117,7 +118,7 @@ class Cake3D(LiftingKernel):
         return parts[0] + FLOOR, parts[1] * cosine
 
     def config(self) -> dict[str, Any]:
-        group = {"subgroup": self.subgroup} if self._given else {"orientations": self.planes}
+        group = subgroup_config(self.subgroup, self._given)
         return group | {"axis": self.axis.tolist(), "spread": self.spread} | self.band.config()
 
 

@@ -19,6 +19,8 @@ MAX_SCALES = 32
 class MultiscaleKernel(LiftingKernel):
     """A kernel that is symmetric about axis 1, on a window of the scales and orientations."""
 
+    axial = True
+
     def __init__(self, orientations: int, scales: int, ratio: float, wavelength: float) -> None:
         self.orientations = as_whole(orientations, "orientations", 1, MAX_ORIENTATIONS)
         self.scales = as_whole(scales, "scales", 1, MAX_SCALES)

@@ -36,6 +36,11 @@ def choose_subgroup(orientations: int | None, subgroup: DiscreteSubgroup | None)
     return subgroup
 
 
+def subgroup_config(subgroup: DiscreteSubgroup, given: bool) -> dict[str, Any]:
+    """Return the option that chose the subgroup."""
+    return {"subgroup": subgroup} if given else {"orientations": len(subgroup.table)}
+
+
 def require_rigid(kernel: LiftingKernel, dim: int) -> None:
     """Make sure that a kernel's subgroup is a finite group of distinct rotations and reflections."""
     subgroup = kernel.subgroup
@@ -58,6 +63,8 @@ class PlanarKernel(LiftingKernel):
         The number of rotations in the subgroup.
     """
 
+    axial = True
+
     def __init__(self, orientations: int | None, subgroup: DiscreteSubgroup | None) -> None:
         self._subgroup, self._given = choose_subgroup(orientations, subgroup), subgroup is not None
         require_rigid(self, 2)
@@ -78,7 +85,7 @@ class PlanarKernel(LiftingKernel):
         return self.matrices[..., 1]
 
     def config(self) -> dict[str, Any]:
-        return {"subgroup": self.subgroup} if self._given else {"orientations": self.orientations}
+        return subgroup_config(self.subgroup, self._given)
 
 
 class WedgeKernel(PlanarKernel):
@@ -243,4 +250,4 @@ class Delta(LiftingKernel):
         return torch.full_like(self.check(frequencies)[..., 0], 1 / self.planes)
 
     def config(self) -> dict[str, Any]:
-        return {"subgroup": self.subgroup} if self._given else {"orientations": self.planes}
+        return subgroup_config(self.subgroup, self._given)

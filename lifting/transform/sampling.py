@@ -1,7 +1,7 @@
 """A kernel's responses at the frequencies of a grid."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -23,61 +23,57 @@ def sample_filters(kernel: LiftingKernel, plan: Plan, period: Sequence[int], lik
     """Return the factor for each of the plan's transforms, `(transform, last axis, *other axes)`.
 
     They are in the order of the FFT, and divided by the number of samples. The kernel is evaluated in float64,
-    and on half of the frequencies if its opposite planes give the other half.
+    and only at those frequencies that its opposite and mirrored planes do not give. A Nyquist bin stands for
+    two frequencies, and gets their mean.
     """
-    shape, volume = (period[-1], *period[:-1]), math.prod(period)
+    volume, device, whole = math.prod(period), like.device, like.dtype.to_complex()
     # Multiplying by a real array is slower, but on a large grid its size matters more.
     compact = plan.real_response and not plan.real and volume > CHUNK_ENTRIES
-    filters = empty(
-        (len(plan.groups), *shape), like.dtype if compact else like.dtype.to_complex(), like.device
+    filters = empty((len(plan.groups), period[-1], *period[:-1]), like.dtype if compact else whole, device)
+    *others, last = (
+        torch.arange(n // 2 + 1, dtype=torch.float64, device=device) * math.tau / n for n in period
     )
 
-    def respond(frequencies: Tensor) -> Tensor:
-        return kernel.responses(frequencies).to(like.dtype if plan.real_response else like.dtype.to_complex())
-
-    def pick(values: Tensor, planes: Tensor) -> Tensor:
-        return _fold_nyquist(values.index_select(0, planes.to(like.device)).div_(volume), shape)
-
-    for rows, frequencies in _half_grid(shape, kernel.planes, like.device):
-        values = respond(frequencies)
-        ahead = pick(values, plan.sources)
-        if plan.opposites is None:
-            behind = pick(respond(-frequencies), plan.sources)
+    def respond(axes: list[Tensor], axis: int = 0) -> Tensor:
+        """Return the responses at both signs of `axes[axis:-1]`, `(plane, last axis, *other axes)`."""
+        if axis == len(others):
+            outer, *inner = torch.meshgrid(axes[-1], *axes[:-1], indexing="ij")
+            # Each coordinate is contiguous in memory, which elementwise operations need to be fast.
+            values = kernel.responses(torch.stack([*inner, outer]).movedim(0, -1))
+            return values.to(like.dtype if plan.real_response else whole) * (1 / volume)
+        plus, mirror = respond(axes, axis + 1), plan.mirrors[axis]
+        if mirror is None:
+            minus = respond([*axes[:axis], -axes[axis], *axes[axis + 1 :]], axis + 1)
         else:
-            behind = pick(values, plan.opposites)
+            minus = plus.index_select(0, mirror.to(device))
+        return _joined(plus, minus, axis + 2, period[axis])
+
+    for rows in chunks(len(last), WORK * kernel.planes * math.prod(map(len, others))):
+        axes = [*others, last[rows]]
+        values = respond(axes)
+        ahead = values.index_select(0, plan.sources.to(device))
+        if plan.opposites is None:
+            behind = respond([-axis for axis in axes]).index_select(0, plan.sources.to(device))
+        else:
+            behind = values.index_select(0, plan.opposites.to(device))
         if not (ahead.sum() + behind.sum()).isfinite():
             raise ValueError(
-                f"{kernel!r} has NaN or infinity in its Fourier transform; make it finite at 0 too"
+                f"{kernel!r} has NaN or infinity in its Fourier transform; make it finite, at 0 too"
             )
         if plan.real:
-            hermitian = (ahead + behind.conj()) / 2
+            hermitian = ahead.add_(behind.conj()).mul_(0.5)
             ahead = _packed(hermitian)
             behind = _packed(hermitian.conj()) if hermitian.is_complex() else ahead
-        _place(filters, rows, ahead, behind)
+        _place(filters, rows.start, ahead, behind)
     return filters
 
 
-def _half_grid(shape: Sequence[int], planes: int, device: torch.device) -> Iterator[tuple[slice, Tensor]]:
-    """Yield blocks of the rows whose first frequency is not negative, and the frequencies in the image's order.
-
-    The other axes end with one more entry if they are even: the second frequency of the Nyquist bin.
-    """
-    first = torch.arange(shape[0] // 2 + 1, dtype=torch.float64, device=device) * (math.tau / shape[0])
-    others = [math.tau * torch.fft.fftfreq(n, dtype=torch.float64, device=device) for n in shape[1:]]
-    others = [axis if len(axis) % 2 else torch.cat([axis, axis.new_tensor([math.pi])]) for axis in others]
-    for rows in chunks(len(first), WORK * planes * math.prod(shape[1:])):
-        last, *rest = torch.meshgrid(first[rows], *others, indexing="ij")
-        # Each coordinate is contiguous in memory, which elementwise operations need to be fast.
-        yield slice(rows.start, rows.start + len(last)), torch.stack([*rest, last]).movedim(0, -1)
-
-
-def _fold_nyquist(values: Tensor, shape: Sequence[int]) -> Tensor:
-    """Average the two frequencies of each Nyquist bin in `values`, `(plane, row, ...)`, in place."""
-    for axis, n in enumerate(shape[1:], 2):
-        if n % 2 == 0:
-            values.select(axis, n // 2).add_(values.select(axis, n)).div_(2)
-            values = values.narrow(axis, 0, n)
-    return values
+def _joined(plus: Tensor, minus: Tensor, axis: int, n: int) -> Tensor:
+    """Put the values at the positive and the negative frequencies of an axis in the order of the FFT."""
+    joined = torch.cat([plus, minus.narrow(axis, 1, (n - 1) // 2).flip(axis)], axis)
+    if n % 2 == 0:
+        joined.select(axis, n // 2).add_(minus.select(axis, n // 2)).div_(2)
+    return joined
 
 
 def _packed(responses: Tensor) -> Tensor:
@@ -88,11 +84,12 @@ def _packed(responses: Tensor) -> Tensor:
     return first + 1j * second if responses.is_complex() else torch.complex(first, second)
 
 
-def _place(filters: Tensor, rows: slice, ahead: Tensor, behind: Tensor) -> None:
-    """Write the values at `ω` and at `-ω` for a block of `_half_grid` into `filters`."""
-    n, behind = filters.shape[1], negated(behind, list(range(2, filters.ndim)))
-    filters[:, rows] = ahead
-    start, stop = max(rows.start, 1), min(rows.stop, (n + 1) // 2)
-    filters[:, n - stop + 1 : n - start + 1] = behind[:, start - rows.start : stop - rows.start].flip(1)
-    if stop < rows.stop:
+def _place(filters: Tensor, first: int, ahead: Tensor, behind: Tensor) -> None:
+    """Write the values at `ω` and at `-ω`, for a block of rows from the `first` on, into `filters`."""
+    n, end = filters.shape[1], first + ahead.shape[1]
+    behind = negated(behind, list(range(2, filters.ndim)))
+    filters[:, first:end] = ahead
+    start, stop = max(first, 1), min(end, (n + 1) // 2)
+    filters[:, n - stop + 1 : n - start + 1] = behind[:, start - first : stop - first].flip(1)
+    if stop < end:
         filters[:, stop] = (ahead[:, -1] + behind[:, -1]) / 2

@@ -8,6 +8,12 @@ from equirom.lifting.kernel import LiftingKernel
 TIE = 1e-9
 
 
+def matching(rows: Tensor, table: Tensor) -> Tensor:
+    """Return for each of `rows` the first row of `table` that equals it, or -1."""
+    near = torch.cdist(rows, table, p=1) <= TIE * rows.norm(dim=-1, keepdim=True)
+    return torch.where(near.any(1), near.int().argmax(1), -1)
+
+
 class Twins:
     """Equal and opposite rows among a kernel's `directions`, `(N, m)`.
 
@@ -20,9 +26,8 @@ class Twins:
     """
 
     def __init__(self, directions: Tensor) -> None:
-        self.directions, slack = directions, TIE * directions.norm(dim=-1, keepdim=True)
-        matches = (torch.cdist(sign * directions, directions, p=1) <= slack for sign in (1, -1))
-        self.equal, self.opposite = (torch.where(m.any(1), m.int().argmax(1), -1) for m in matches)
+        self.directions = directions
+        self.equal, self.opposite = matching(directions, directions), matching(-directions, directions)
 
     def sources(self, mirrored: bool) -> Tensor:
         """Return for each plane the first that equals it, or is opposite to it if `mirrored`."""
@@ -45,6 +50,8 @@ class Plan:
     ----------
     sources, opposites
         The planes that are transformed, and their opposite planes, or None unless all have one.
+    mirrors
+        For each axis, the plane into which mirroring it turns each plane, or None unless all have one.
     groups
         The sources that each complex transform gives: one, or two for a real score.
     twins
@@ -58,7 +65,9 @@ class Plan:
         self.real_response = not kernel.responses(torch.ones(1, kernel.dim, dtype=torch.float64)).is_complex()
         origins = twins.sources(mirrored=self.real_response)
         self.sources: Tensor = origins.unique()
-        self.opposites = opposites if ((opposites := twins.opposite[self.sources]) >= 0).all() else None
+        self.opposites, rows = _complete(twins.opposite[self.sources]), twins.directions
+        signs = 1 - 2 * torch.eye(kernel.dim).to(rows)
+        self.mirrors = [_complete(matching(rows * sign, rows)) if kernel.axial else None for sign in signs]
         self.groups: list[list[int]] = [group.tolist() for group in self.sources.split(2 if real else 1)]
         self.twins: dict[int, list[tuple[int, bool]]] = {source: [] for source in self.sources.tolist()}
         self.runs: list[tuple[slice, slice, bool]] = []
@@ -74,3 +83,7 @@ class Plan:
                 start, first = target.start, origin.start
                 self.runs.pop()
         self.runs.append((slice(start, plane + 1), slice(first, source + 1), conjugate))
+
+
+def _complete(planes: Tensor) -> Tensor | None:
+    return planes if (planes >= 0).all() else None

@@ -18,4 +18,5 @@ def equirom_kernels() -> dict[str, Callable[..., lifting.LiftingKernel]]:
         "cake3d": lifting.Cake3D,
         "cylinder": lifting.CylinderWindows,
         "monogenic": lifting.Monogenic,
+        "designed": lifting.DesignedKernel,
     }

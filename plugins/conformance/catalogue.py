@@ -7,6 +7,7 @@ from typing import Any
 from equirom.plugins import lookup
 from equirom.plugins.conformance.basis import check_basis
 from equirom.plugins.conformance.group import check_group
+from equirom.plugins.conformance.kernel import check_kernel
 from equirom.plugins.conformance.model import check_model
 from equirom.plugins.conformance.report import Report, Result
 from equirom.plugins.plugin import BUILTIN, Plugin, Provider, describe, signature
@@ -57,8 +58,6 @@ class Subject:
     def _results(self) -> list[Result]:
         if (provider := self.provider) is None:
             return [Result("load", "", "failed", note=trouble) for trouble in troubles([self.plugin])]
-        if provider.kind not in lookup.INTERFACES:
-            return [Result("build", "", "skipped", note=f"there are no checks for a {provider.kind}")]
         options, parts = dict(self.options), list[Any]()
         if provider.kind == "basis":
             group = options.pop("group", SHIFTS)
@@ -76,6 +75,8 @@ class Subject:
         if provider.kind == "model":
             unsaved = {key: value for key, value in self.options.items() if callable(value)}
             return check_model(built, None, **unsaved).results
+        if provider.kind == "kernel":
+            return check_kernel(built).results
         return (check_group(built) if provider.kind == "group" else check_basis(built)).results
 
 
@@ -85,7 +86,7 @@ def subjects(*targets: str, options: Mapping[str, Any] | None = None) -> list[Su
     Parameters
     ----------
     *targets
-        Distributions, or names of groups, bases and models. By default, everything that is enabled.
+        Distributions, or names of groups, kernels, bases and models. By default, everything that is enabled.
     options
         Replaces the plugins' own examples.
     """
@@ -107,7 +108,18 @@ def subjects(*targets: str, options: Mapping[str, Any] | None = None) -> list[Su
             if provider in unseen and (whole or any(map(provider.answers_to, targets))):
                 unseen.remove(provider)
                 sets = [options] if options else examples.get(provider.origin.name) or [{}]
-                found += [Subject(plugin, provider, each) for each in sets]
+                found += [
+                    Subject(plugin, provider, each)
+                    for each in sets
+                    if not _for_namesake(provider, plugin, each)
+                ]
     if not found:
         raise ValueError(f"there is nothing to check: {', '.join(targets) or 'no plugin'} provides no names")
     return found
+
+
+def _for_namesake(provider: Provider, plugin: Plugin, options: Mapping[str, Any]) -> bool:
+    """Tell whether options are meant for another kind of the same name, as `cylinder` is a group and a kernel."""
+    namesakes = [other for other in plugin.providers if other.origin == provider.origin]
+    takers = [other for other in namesakes if options.keys() <= signature(other.factory).parameters.keys()]
+    return bool(takers) and provider not in takers

@@ -39,7 +39,7 @@ class Result(NamedTuple):
 
 @dataclass(frozen=True)
 class Report:
-    """The results for one group, basis or model."""
+    """The results for one group, kernel, basis or model."""
 
     subject: str
     results: list[Result]

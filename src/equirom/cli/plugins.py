@@ -38,7 +38,7 @@ def list_plugins() -> None:
 def check(
     targets: Annotated[
         list[str] | None,
-        typer.Argument(help="Distributions, or names of groups, bases and models. By default, all."),
+        typer.Argument(help="Distributions, or names of groups, kernels, bases and models. By default, all."),
     ] = None,
     option: Annotated[
         list[str] | None,
