@@ -18,7 +18,6 @@ from equirom.roms.learned.linear.affine import advance_affine
 from equirom.roms.learned.linear.delays import advance_delays
 from equirom.roms.learned.nonlinear.field import advance_field
 from equirom.roms.learned.nonlinear.search import Options
-from equirom.roms.learned.nonlinear.structure import Blueprint
 from equirom.roms.learned.record import Record
 
 FEWEST_STEPS = 5
@@ -95,7 +94,7 @@ class LearnedModel(ReducedModel):
         """Refuse data that cannot show the terms that were asked for."""
         if options.plain and not always:
             return
-        if False not in options.couplings and not Blueprint(record).pairs:
+        if False not in options.couplings and not record.pairs:
             raise ValueError("coupling needs two frames that move in the same group; leave coupling out")
         steps, shortest = len(record.line.unbroken), min(map(len, record.runs))
         if steps < FEWEST_STEPS or (False not in options.memories and shortest <= FEWEST_STEPS):

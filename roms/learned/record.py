@@ -1,5 +1,6 @@
 """The training trajectories as one table of signals, with the scale on which their errors matter."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -23,13 +24,14 @@ from equirom.roms.learned.coordinates import (
 )
 from equirom.roms.learned.linear.flow import OUTLIER, ROUND_OFF, Array, quantile
 from equirom.roms.learned.linear.poses import commutes
-from equirom.roms.learned.smoothing import STENCIL, Smooth, despiked, noise_level, roughness, smoothed
+from equirom.roms.learned.smoothing import Smooth, despiked, mended, noise_level, smoothed, trust_in
 from equirom.roms.learned.timeline import Timeline
 
 MOST_ROWS, FEWEST_ROWS = 2400, 24  # In all, and per trajectory where they allow it.
 SMOOTH = 0.25  # Rows are skipped while the amplitudes change by less than this share of their spread.
 MOST_DIRECTIONS, FAINT = 48, 1e-7
 DEVELOPING = 0.5  # The error of a path over a march, in units of one step's commutator.
+MOST_COUPLED = 6  # Frames.
 PROBES = 3  # Rows at which the fields' response to a change of state is measured.
 
 
@@ -105,8 +107,8 @@ class Record:
 
     @cached_property
     def signals(self) -> Array:
-        """`y` and `path` side by side."""
-        return np.hstack([self.y, self.path])
+        """`y` and `path` side by side, with rows that are not trusted mended."""
+        return np.hstack([mended(self.y, self.line.times, self.runs, self.trust), self.path])
 
     @cached_property
     def noise(self) -> Array:
@@ -129,17 +131,8 @@ class Record:
 
     @cached_property
     def trust(self) -> Array:
-        """A weight for each row, which is small where the state jumps out of line with the rows around it."""
-        rows, excess = roughness(self.signals, self.line.times, self.runs)
-        if len(rows) < 2 * STENCIL:
-            return np.ones(len(self.signals))
-        sizes, own = self.error(excess), np.zeros(len(self.signals))
-        own[rows[:, STENCIL // 2]] = sizes
-        # A row that lies in any smooth window is right. At a window's end it shows 20 times more weakly.
-        np.minimum.at(own, rows, 20 * sizes[:, None])
-        # A fast transient is rough too, but not against the change per step.
-        moves = quantile(self.error(np.diff(self.signals, axis=0)[self.line.pairs]), 0.5)
-        return np.asarray(1 / (1 + (own / (OUTLIER * quantile(sizes, 0.5) + 0.02 * moves + 1e-300)) ** 4))
+        """A weight for each row, which is small where the amplitudes jump out of line with the rows around it."""
+        return trust_in(self.y * self.spreads, self.line.times, self.runs)
 
     @cached_property
     def metric(self) -> Array:
@@ -166,6 +159,16 @@ class Record:
                 whole, part = self._responses(k, moves, 1).norm(dim=1).chunk(2)
                 periods[columns][(whole < 1e-4 * part).numpy()] = length
         return periods
+
+    @cached_property
+    def pairs(self) -> list[tuple[int, int]]:
+        """The frames that can sense each other: those in the same group."""
+        groups, pairs = [group.continuous for group in self.groups], []
+        moving = [k for k, group in enumerate(groups) if group.dim][:MOST_COUPLED]
+        for k, j in itertools.combinations(moving, 2):
+            if repr(groups[k]) == repr(groups[j]):
+                pairs += [(k, j)] if commutes(groups[k]) else [(k, j), (j, k)]
+        return pairs
 
     def error(self, differences: Array) -> Array:
         """Return the relative error of the fields, for differences `(..., signal)`."""

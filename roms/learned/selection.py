@@ -122,7 +122,10 @@ def improve(record: Record, affine: AffineFit, options: Options) -> Choice | Non
                 # many polynomial equations too, which need not hold anywhere else.
                 degrees = options.degrees if len(record.runs) > 1 or not fit.genuine else [1]
                 options = options._replace(degrees=degrees, memories=[False])
-    blueprint, worth = Blueprint(record), min(bar / FIELD_HANDICAP, max(baseline, goal) * BLIND_HANDICAP)
+    blueprint, worth = (
+        Blueprint(record, affine),
+        min(bar / FIELD_HANDICAP, max(baseline, goal) * BLIND_HANDICAP),
+    )
     wanted = [s for s in structures(blueprint, worth, options) if conditioned or s[1:4] != (1, False, 0)]
     # The screening interpolates between rows, and so cannot see all the way down to a small error.
     screen = max(bar / FIELD_HANDICAP, PROVEN * baseline / 4)

@@ -25,7 +25,7 @@ class Smooth(NamedTuple):
     noise: Array
 
 
-def roughness(signals: Array, times: Array, runs: Sequence[Array]) -> tuple[Array, Array]:
+def _roughness(signals: Array, times: Array, runs: Sequence[Array]) -> tuple[Array, Array]:
     """Return windows of rows, and the highest divided differences on them, scaled to keep white noise's size."""
     rows = _windows(runs, STENCIL)
     gaps = times[rows][:, :, None] - times[rows][:, None]
@@ -39,13 +39,39 @@ def noise_level(signals: Array, times: Array, runs: Sequence[Array]) -> Array:
 
     It is 0 where there are too few rows to tell.
     """
-    rows, excess = roughness(signals, times, runs)
+    rows, excess = _roughness(signals, times, runs)
     width = min(WINDOW, len(rows) // 3 + 1)
     if width < 3 or len(rows := _windows(runs, width)) < 2 * width:
         return np.zeros(signals.shape[1])
     table = (signals[rows] - signals[rows].mean(0)).transpose(2, 0, 1)
     least = np.linalg.svd(table, compute_uv=False)[:, -1] / (math.sqrt(len(rows)) - math.sqrt(width))
     return np.asarray(np.minimum(1.5 * quantile(abs(excess.T), 0.5), least))
+
+
+def trust_in(signals: Array, times: Array, runs: Sequence[Array]) -> Array:
+    """Return a weight for each row, which is small where it jumps out of line with the rows around it."""
+    rows, excess = _roughness(signals, times, runs)
+    if len(rows) < 2 * STENCIL:
+        return np.ones(len(signals))
+    sizes, own = np.linalg.norm(excess, axis=1), np.zeros(len(signals))
+    own[rows[:, STENCIL // 2]] = sizes
+    # A row that lies in any smooth window is right. At a window's end it shows 20 times more weakly.
+    np.minimum.at(own, rows, 20 * sizes[:, None])
+    # A fast transient is rough too, but not against the change per step.
+    moves = quantile(np.linalg.norm(signals[rows[:, 1]] - signals[rows[:, 0]], axis=1), 0.9)
+    return np.asarray(1 / (1 + (own / (OUTLIER * quantile(sizes, 0.5) + 0.02 * moves + 1e-300)) ** 4))
+
+
+def mended(signals: Array, times: Array, runs: Sequence[Array], trust: Array) -> Array:
+    """Return the signals with a spline through the others in place of the rows that are not trusted."""
+    values = signals.copy()
+    for rows in runs:
+        good, bad = rows[trust[rows] > 0.1], rows[trust[rows] <= 0.1]
+        if len(bad) and len(good) > STENCIL:
+            from scipy.interpolate import make_interp_spline
+
+            values[bad] = make_interp_spline(times[good], signals[good], 5)(times[bad])
+    return values
 
 
 def around(runs: Sequence[Array], width: int, before: int) -> Array:

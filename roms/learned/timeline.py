@@ -96,15 +96,24 @@ class Timeline:
         return self.pairs[self.steps <= GAP * self.typical]
 
     @cached_property
+    def kept_steps(self) -> Array:
+        """The `unbroken` pairs that end in a kept row."""
+        return self.unbroken[self.kept[self.unbroken + 1]]
+
+    @cached_property
+    def held_steps(self) -> Array:
+        """The `unbroken` pairs that end in a held-out row."""
+        return self.unbroken[~self.kept[self.unbroken + 1]]
+
+    @cached_property
     def marches(self) -> Marches:
         """The trials by which different kinds of dynamics are compared."""
         following = np.arange(len(self.times))
         following[self.unbroken] += 1
         many = min(3, 1 + int(self.starts.sum()) // 2)
-        ahead = self.kept[self.unbroken + 1]
         origins = [
-            _spread(self.unbroken[~ahead], many * HELD_MARCHES),
-            _spread(self.unbroken[ahead], many * KEPT_MARCHES),
+            _spread(self.held_steps, many * HELD_MARCHES),
+            _spread(self.kept_steps, many * KEPT_MARCHES),
         ]
         columns = [np.unique(np.concatenate(origins))]
         while len(columns) <= HORIZON and (following[columns[-1]] > columns[-1]).any():

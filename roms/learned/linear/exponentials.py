@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.interpolate import CubicSpline
 
 from equirom.roms.learned.linear.flow import ROUND_OFF, Array, quantile
 from equirom.roms.learned.timeline import MARGIN, trimmed_mean
@@ -18,6 +17,8 @@ from equirom.roms.learned.timeline import MARGIN, trimmed_mean
 ORDERS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 32)
 MOST_DELAYS, MOST_WINDOWS = 64, 600
 FASTEST_DECAY, FASTEST_GROWTH = 60.0, 12.0
+BELOW_NYQUIST = 0.98
+CANCELLATION = 1e4  # The most that a term may exceed the signal by.
 STEADY, FADING, GROWING = 0, 1, 2  # Rates that are imaginary, have no positive real part, or are free.
 HANDICAPS = (1.0, 1.2, 4.0)
 TREND_HANDICAP = 1.3  # Per degree past the lowest.
@@ -88,10 +89,7 @@ class Series:
 
         The search ends once the error is down to `goal`. `hints` are tried first.
         """
-        weights, values, found = self.kept * self.trust, self.values.copy(), []
-        for times, own, good in zip(self.times, values, self.present & (self.trust > 0.5), strict=True):
-            if good.sum() > 3:
-                own[~good] = CubicSpline(times[good], own[good])(times[~good].clip(*times[good][[0, -1]]))
+        weights, values, found = self.kept * self.trust, self.values, []
         goal = max(goal, self.floor)
         for _ in range(2):
             found += self._search(values, weights, degrees, goal, hints)
@@ -107,7 +105,8 @@ class Series:
             key=lambda fit: (fit.terms.size, fit.terms.regime),
         )
         trust = np.where(self.kept, self._trust(trial.residuals, self.kept), self.present * self.trust)
-        return trial, self.refine(trial.terms, self.present, trust)
+        final = self.refine(trial.terms, self.present, trust)
+        return trial, final if self._tame(final) else trial
 
     def solve(self, terms: Terms, weights: Array) -> Fit:
         """Return the least-squares fit with these rates."""
@@ -131,7 +130,7 @@ class Series:
                 step = np.linalg.solve(gram + np.diag(damping * gram.diagonal() + 1e-300), slope)
                 rates = fit.terms.rates + step[: len(terms.rates)] + 1j * step[len(terms.rates) :]
                 trial = self.solve(_limited(terms._replace(rates=rates)), weights)
-                if _cost(trial, weights) < cost:
+                if _cost(trial, weights) < cost and trial.terms.size == terms.size:
                     fit, damping = trial, damping / 100
                     break
                 damping = max(100 * damping, 1e-8)
@@ -143,8 +142,7 @@ class Series:
         def scored(fit: Fit) -> tuple[float, Fit]:
             errors = np.linalg.norm(fit.residuals, axis=-1)
             error = trimmed_mean(errors[self.present & ~self.kept]) + trimmed_mean(errors[self.kept]) / 4
-            # Rows that have lost their weight must not leave the terms free to run wild there.
-            error = error if errors[self.kept].max() <= 2 * self.extent + self.floor else math.inf
+            error = error if self._tame(fit) else math.inf
             handicap = HANDICAPS[fit.terms.regime] * TREND_HANDICAP ** (fit.terms.degree - degrees[0])
             return (
                 float(error if error <= goal else handicap * error) if error < math.inf else math.inf
@@ -199,6 +197,14 @@ class Series:
                 if rates.real.max() > 0.05:
                     yield _limited(Terms(degree, rates, GROWING))
 
+    def _tame(self, fit: Fit) -> bool:
+        """Return whether the terms neither cancel each other wildly, nor run wild where rows have no weight."""
+        size, extent = abs(self.values).max() + self.floor, self.extent + self.floor
+        return bool(
+            abs(fit.coefficients).max() <= CANCELLATION * size
+            and abs(fit.residuals[self.kept]).max() <= 2 * extent
+        )
+
     def _trust(self, residuals: Array, rows: Array) -> Array:
         sizes = np.linalg.norm(residuals, axis=-1)
         return np.asarray(
@@ -230,6 +236,8 @@ class _Pencil:
     """The delay embedding of the kept rows, on even times, with a polynomial of `degree` taken out."""
 
     def __init__(self, times: Array, values: Array, kept: Array, degree: int) -> None:
+        from scipy.interpolate import CubicSpline
+
         counts = kept.sum(1)
         self.step = float(quantile(np.diff(times)[kept[:, 1:]], 0.5))
         lengths = (times[np.arange(len(times)), counts - 1] / self.step + 1e-6).astype(int) + 1
@@ -261,7 +269,8 @@ class _Pencil:
         gains = np.linalg.eigvals(np.linalg.lstsq(self.now[:, :order], self.next[:, :order])[0]).astype(
             complex
         )
-        gains = gains[gains.imag >= 0]
+        # At the Nyquist rate the samples do not show a sine, which could then be anything between them.
+        gains = gains[(gains.imag >= 0) & (abs(np.angle(gains)) < BELOW_NYQUIST * math.pi)]
         return np.asarray((np.log(abs(gains) + 1e-300) + 1j * abs(np.angle(gains))) / self.step)
 
 
@@ -269,7 +278,7 @@ def _limited(terms: Terms) -> Terms:
     """Return the terms with their rates moved into the range of their regime."""
     ceiling, floor = FASTEST_GROWTH * (terms.regime == GROWING), -FASTEST_DECAY * (terms.regime != STEADY)
     rates = terms.rates.real.clip(floor, ceiling) + 1j * abs(terms.rates.imag)
-    return terms._replace(rates=rates[rates.imag != 0] if terms.regime == STEADY else rates)
+    return terms._replace(rates=np.unique(rates[rates.imag != 0] if terms.regime == STEADY else rates))
 
 
 def _projector(design: Array, weights: Array) -> Array:

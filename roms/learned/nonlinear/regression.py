@@ -31,8 +31,8 @@ class Regression:
 
     Attributes
     ----------
-    field, priors
-        The features, and the size that each one's coefficient is expected to have.
+    field, centre, priors
+        The features, the coefficients that they are expected to have, and how far those may be off.
     flat, launches
         The flat state of each row, and the one that a forecast from that row would start with.
     """
@@ -49,6 +49,7 @@ class Regression:
                 for s in blueprint.slopes
             ]
         self.flat, self.launches = (torch.cat([signals[:, :n], w, signals[:, n:]], 1) for w in memories)
+        self.centre = blueprint.centre(structure, (len(self.priors), self.flat.shape[1]))
         self._places = np.delete(np.arange(self.flat.shape[1]), slice(n, self.field.size))
         self._used, self._columns = used, frame_columns(self.record.groups)
         self.steps = torch.zeros(len(self.flat), 1, dtype=torch.float64)
@@ -69,6 +70,15 @@ class Regression:
             times = state.times + fractions * self.steps[rows, 0] * self.line.span
             parts.append(self.field.conditions(given, times.flatten()).unflatten(0, times.shape))
         return torch.cat(parts, 1)
+
+    @cached_property
+    def importance(self) -> Tensor:
+        """The fields' error per unit error in each entry of a flat state, over a few steps."""
+        weights, n = self.field.op["weights"], self.structure.rank
+        memory = (
+            (torch.from_numpy(self._rates_of_memory) * weights).norm(dim=1) * LAGS[-1] * self.line.typical
+        )
+        return torch.cat([weights[:n], memory, weights[n:]])
 
     def variables(
         self, flat: Tensor, anchors: Sequence[Tensor], origin: Tensor, conditions: Tensor
@@ -94,6 +104,16 @@ class Regression:
             flat = flat + fractions[..., None] * (self.flat.roll(-1, 0) - flat[-1]) * (self.steps > 0)
         return self.variables(flat, anchors, self.flat, self.conditions[::2])
 
+    @cached_property
+    def first_nodes(self) -> Tensor:
+        """The nodes to begin with. Where rows are too far apart to interpolate, the affine fit may know better."""
+        if self.substeps > 2 and self.centre[1:].any():
+            nodes, rows = self.nodes(self.centre), self.line.unbroken
+            moves = self.record.error(np.diff(self.record.signals, axis=0)[rows])
+            if self.misfit(self.areas(nodes), self.centre, 1, rows) < 0.1 * trimmed_mean(moves):
+                return nodes
+        return self.nodes()
+
     def areas(self, nodes: Tensor) -> Tensor:
         """Return the integral of the features over the step after each row, by Simpson's rule."""
         rule = 2 + 2 * (torch.arange(len(nodes)) % 2).double()
@@ -112,7 +132,10 @@ class Regression:
         """Return coefficients `(ridge, feature, flat)` from the steps after `rows`. The constant goes unpenalised."""
         design, target = self.windows(areas, lag, rows)
         trust = self.trust(areas, lag, rows)
-        return ridge_solutions(design * trust * self.priors, target * trust, ridges) * self.priors[:, None]
+        changes = ridge_solutions(
+            design * trust * self.priors, (target - design @ self.centre) * trust, ridges
+        )
+        return self.centre + changes * self.priors[:, None]
 
     def trust(self, areas: Tensor, lag: int, rows: Array) -> Tensor:
         """Return the weight of each window: little if it is long, or if its ends jump out of line."""
@@ -138,7 +161,7 @@ class Regression:
 
     def settle(self, rows: Array, lag: int, ridge: float) -> Tensor:
         """Return nodes that lie on the arcs of the model that they lead to."""
-        nodes = self.nodes()
+        nodes = self.first_nodes
         best, least = nodes, math.inf
         for _ in range(CORRECTIONS):
             if not (areas := self.areas(nodes)).isfinite().all():
@@ -152,9 +175,9 @@ class Regression:
             least, nodes = error, self.nodes(coefficients[0])
         return best
 
-    def march(self, coefficients: Tensor, rows: Array) -> Tensor:
+    def march(self, coefficients: Tensor, rows: Array, starts: Tensor) -> Tensor:
         """Return the flat states `(..., march, lead, flat)` along `rows`, for coefficients `(..., feature, flat)`."""
-        flat = self.launches[rows[:, 0]].expand(*coefficients.shape[:-2], -1, -1)
+        flat = starts[rows[:, 0]].expand(*coefficients.shape[:-2], -1, -1)
         anchors, reached = self._anchors(rows[:, 0]), []
         for now in torch.from_numpy(rows[:, :-1].T.copy()):
             ahead = self._cross(coefficients, flat, anchors, self.steps[now], self.conditions[::2, now])[-1]
@@ -165,7 +188,7 @@ class Regression:
     def scores(self, coefficients: Tensor) -> Array:
         """Return the forecast error of each set of coefficients, on the timeline's marches."""
         marches, signals = self.line.marches, self.record.smooth.values
-        reached = self.march(coefficients, marches.rows).numpy()
+        reached = self.march(coefficients, marches.rows, self.launches).numpy()
         forecast = np.broadcast_to(
             signals[marches.rows[:, :1]], (*reached.shape[:-1], signals.shape[1])
         ).copy()

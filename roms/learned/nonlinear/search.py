@@ -20,6 +20,7 @@ MOST_FEATURES = 600
 RANKS = 4
 NEGLECT = 0.5  # A rank must leave less than this share of the error to beat.
 FINALISTS = 4
+FINAL_SLACK = 1.5  # The fit to all rows may have this multiple of the error of the fit to the kept ones.
 SCREEN_LAG = 6
 MEMORY_HANDICAP, COUPLING_HANDICAP = 2.0, 1.3
 
@@ -72,7 +73,9 @@ def structures(blueprint: Blueprint, bar: float, options: Options) -> Iterator[S
     ranks = [r for r in ranks_to_try(spreads, most) if tails[r] < NEGLECT * bar or r == most]
     ranks = ranks if len(options.ridges) > 1 else [len(spreads)]
     ranks = sorted({ranks[round(i * (len(ranks) - 1) / (RANKS - 1))] for i in range(RANKS)})
-    kinds = [kind for on in couplings for kind in ((1, 2) if on else (0,)) if not kind or blueprint.pairs]
+    if blueprint.affine_rank > ranks[-1] and blueprint.affine_rank <= len(spreads):
+        ranks.append(blueprint.affine_rank)
+    kinds = [kind for on in couplings for kind in ((1, 2) if on else (0,)) if not kind or record.pairs]
     for memory, kind, degree, rank in itertools.product(memories, kinds, degrees, ranks):
         if memory and (rank > MOST_WITH_MEMORY or blueprint.stencil[1] < 3) and len(memories) > 1:
             continue
@@ -90,11 +93,10 @@ def screened(
     """Return each regression after its error over a few held-out steps and its best ridge, most promising first."""
     found = []
     for regression in regressions:
-        line = regression.line
-        kept, held = (line.unbroken[line.kept[line.unbroken + 1] == flag] for flag in (True, False))
+        kept, held = regression.line.kept_steps, regression.line.held_steps
         if len(regression.priors) > MOST_FEATURES or not len(kept) or not len(held):
             continue
-        areas = regression.areas(regression.nodes())
+        areas = regression.areas(regression.first_nodes)
         errors = regression.misfit(areas, regression.solve(areas, 2, kept, ridges), SCREEN_LAG, held)
         found.append((float(errors.min()), ridges[errors.argmin()], regression))
     return sorted(found, key=lambda entry: max(entry[0], goal) * handicap(entry[2]) ** 2)
@@ -102,14 +104,19 @@ def screened(
 
 def tuned(regression: Regression, ridge: float, ridges: Sequence[float]) -> Candidate:
     """Return the window and the ridge that forecast best. `ridge` serves to settle the arcs between rows."""
-    line = regression.line
-    kept = line.unbroken[line.kept[line.unbroken + 1]]
-    areas = regression.areas(regression.settle(kept, 1, ridge))
-    coefficients = torch.cat([regression.solve(areas, lag, kept, ridges) for lag in LAGS])
-    scores, options = regression.scores(coefficients), list(itertools.product(LAGS, ridges))
-    # Among equals the firmest ridge is safest away from the data.
-    best = max(np.flatnonzero(scores <= 1.1 * scores.min()), key=lambda i: options[i][1])
-    return Candidate(regression, *options[best], float(scores[best]), coefficients[best])
+    kept = regression.line.kept_steps
+    options, found = list(itertools.product(LAGS, ridges)), []
+    while len(found) < 2:
+        areas = regression.areas(regression.settle(kept, 1, ridge))
+        coefficients = torch.cat([regression.solve(areas, lag, kept, ridges) for lag in LAGS])
+        scores = regression.scores(coefficients)
+        # Among equals the firmest ridge is safest away from the data.
+        best = max(np.flatnonzero(scores <= 1.1 * scores.min()), key=lambda i: options[i][1])
+        found.append(Candidate(regression, *options[best], float(scores[best]), coefficients[best]))
+        if regression.substeps < 3 or options[best][1] <= 10 * ridge:
+            break
+        ridge = options[best][1]  # On coarse rows the arcs matter, and those of an unstable model mislead.
+    return min(found, key=lambda candidate: candidate.score)
 
 
 def finalists(
@@ -132,7 +139,7 @@ def safe_operators(candidate: Candidate, limit: float) -> Operators | None:
     """Return the fit to all rows, or else to the kept ones, if it strays no further than `limit` ranges."""
     regression, final = candidate.regression, candidate.final()
     score = float(regression.scores(final[None])[0])
-    for coefficients in [final] * (score <= 1.5 * candidate.score) + [candidate.coefficients]:
+    for coefficients in [final] * (score <= FINAL_SLACK * candidate.score) + [candidate.coefficients]:
         if limit == math.inf or regression.reach(coefficients) <= limit:
             return regression.operators(coefficients)
     return None

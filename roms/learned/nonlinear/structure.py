@@ -10,14 +10,13 @@ import torch
 from torch import Tensor
 
 from equirom.roms.learned.coordinates import Operators, as_operators, frame_columns
+from equirom.roms.learned.linear.affine import AffineFit
 from equirom.roms.learned.linear.flow import Array
-from equirom.roms.learned.linear.poses import commutes
 from equirom.roms.learned.nonlinear.field import Field
 from equirom.roms.learned.record import Record
 from equirom.roms.learned.smoothing import DEGREE, STENCIL, around, local_weights
 
 MEMORY_SHARE = 1e-2  # Rates that vary by less than this share of the liveliest are no part of the state.
-MOST_COUPLED = 6  # Frames.
 BUMPS = 20  # Per pair of frames.
 RING = 0.7  # A coordinate that covers this share of its period enters as a sine and a cosine.
 DEGREE_PENALTY = 4.0  # The factor by which each further degree is held back.
@@ -48,20 +47,11 @@ class Structure(NamedTuple):
 
 
 class Blueprint:
-    """Turns structures into operators, from statistics of the record that they all share."""
+    """Turns structures into operators, from what they all share: the record, and its affine fit."""
 
-    def __init__(self, record: Record) -> None:
-        self.record = record
-
-    @cached_property
-    def pairs(self) -> list[tuple[int, int]]:
-        """The frames that can sense each other: those in the same group."""
-        groups, pairs = [group.continuous for group in self.record.groups], []
-        moving = [k for k, group in enumerate(groups) if group.dim][:MOST_COUPLED]
-        for k, j in itertools.combinations(moving, 2):
-            if repr(groups[k]) == repr(groups[j]):
-                pairs += [(k, j)] if commutes(groups[k]) else [(k, j), (j, k)]
-        return pairs
+    def __init__(self, record: Record, affine: AffineFit) -> None:
+        self.record, self.affine = record, affine
+        self.affine_rank = int(np.flatnonzero(np.append(True, affine.generator[:, :-1].any(0)))[-1])
 
     @cached_property
     def slopes(self) -> tuple[Array, Array]:
@@ -88,7 +78,7 @@ class Blueprint:
             _, sizes, turn = np.linalg.svd(
                 (slopes - mean) @ metric / math.sqrt(len(slopes)), full_matrices=False
             )
-            live = sizes > MEMORY_SHARE * sizes.max(initial=0) + 1e-9
+            live = sizes > max(MEMORY_SHARE * sizes.max(initial=0), 2 * self._slope_noise(used), 1e-9)
             axes, liveliness = metric @ turn[live].T / sizes[live], sizes[live] / sizes[:1]
         described = {
             "memory_mean": mean,
@@ -109,6 +99,26 @@ class Blueprint:
             field.op |= self._bumps(field, len(sizes))
             priors = np.append(priors, np.full(len(field.op["bumps"]), 1 / DEGREE_PENALTY))
         return field, torch.from_numpy(priors)
+
+    def centre(self, structure: Structure, shape: tuple[int, int]) -> Tensor:
+        """Return the coefficients toward which the ridge pulls: the affine fit's, if the state holds its state."""
+        centre, fit, rank = np.zeros(shape), self.affine, structure.rank
+        if rank >= self.affine_rank and not structure.memory and not self.record.varying.any():
+            shared = min(rank, len(fit.generator) - 1)
+            rows = [-1, *range(shared)]
+            centre[: shared + 1, :shared], centre[: shared + 1, rank:] = (
+                fit.generator[rows, :shared],
+                fit.velocities[rows],
+            )
+        return torch.from_numpy(centre * (self.record.line.span / float(fit.operators["span"])))
+
+    def _slope_noise(self, used: Array) -> float:
+        """Return the largest error that noise causes in the rate of any of these signals."""
+        (width, degree), record = self.stencil, self.record
+        gain = np.linalg.norm(
+            local_weights((np.arange(width) - width // 2) * record.line.steps.mean(), degree)[1]
+        )
+        return float(gain * (record.noise * np.linalg.norm(record.metric, axis=1))[used].max(initial=0))
 
     def _monomials(self, structure: Structure, sizes: Array) -> Array:
         """Return the variables that each product multiplies, `(product, factor)`. Variable 0 is the constant."""
@@ -142,7 +152,7 @@ class Blueprint:
     def _coupling(self) -> dict[str, Array]:
         """The centre, unit and angular frequency of each coordinate of the relative poses."""
         record, columns, parts = self.record, frame_columns(self.record.groups), []
-        for k, j in self.pairs:
+        for k, j in self.record.pairs:
             group = record.groups[k].continuous
             relative = group.between(record.poses[k], record.poses[j])
             identity = group.identity().double()
@@ -166,15 +176,17 @@ class Blueprint:
         joined = {
             name: np.concatenate(part) for name, part in zip(names, zip(*parts, strict=True), strict=True)
         }
-        return joined | {"pairs": np.array(self.pairs)}
+        return joined | {"pairs": np.array(self.record.pairs)}
 
     def _bumps(self, field: Field, count: int) -> Operators:
         """Return Gaussians that cover each pair's relative poses, placed by farthest-point sampling."""
         embedded = field.embedded(field.relative(self.record.poses)).numpy()
-        owners = np.arange(len(self.pairs)).repeat([self.record.poses[k].shape[1] for k, _ in self.pairs])
+        owners = np.arange(len(self.record.pairs)).repeat(
+            [self.record.poses[k].shape[1] for k, _ in self.record.pairs]
+        )
         owners = np.append(owners, owners[field.op["rings"].bool().numpy()])
-        bumps, reaches = np.zeros((2, len(self.pairs), BUMPS, count))
-        for pair in range(len(self.pairs)):
+        bumps, reaches = np.zeros((2, len(self.record.pairs), BUMPS, count))
+        for pair in range(len(self.record.pairs)):
             points, chosen = embedded[:, owners == pair], [0]
             distances = np.linalg.norm(points - points[0], axis=1)
             while len(chosen) < BUMPS:
