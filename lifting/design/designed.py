@@ -14,7 +14,7 @@ from equirom.groups.tensors import as_vector, chunks
 from equirom.lifting.design.orbits import SAME, SPAN, Orbits
 from equirom.lifting.design.sphere import Sphere
 from equirom.lifting.design.table import Table
-from equirom.lifting.kernel import LiftingKernel
+from equirom.lifting.kernel import LiftingKernel, linear_parts
 from equirom.lifting.kernels.planar import SIGMA, choose_subgroup
 from equirom.lifting.kernels.radial import Band, squared_radius
 from equirom.lifting.options import as_number, as_whole
@@ -124,45 +124,70 @@ class DesignedKernel(LiftingKernel):
 
     def fourier(self, frequencies: Tensor) -> Tensor:
         frequencies, maps = self.check(frequencies), self._orbits.neighbours
-        rows, own = (
-            frequencies.reshape(-1, self.dim),
-            int((maps - torch.eye(self.dim)).norm(dim=(1, 2)).argmin()),
-        )
-        parts = [rows[:0, 0]]
-        for part in chunks(len(rows), len(maps)):
-            # One scale out of an endless ladder has no frequencies to take over or to share.
-            copies = self._copies(rows[part], maps) if self._orbits.rung else self._planes(rows[part], maps)
-            parts.append(copies[own])
-        return torch.cat(parts).reshape(frequencies.shape[:-1])
+        rows = frequencies.reshape(-1, self.dim)
+        own = int((maps - torch.eye(self.dim)).norm(dim=(1, 2)).argmin())
+        # Of a subgroup that outruns its window, only the planes at the ends take over or share anything.
+        copies = self._shared if self._orbits.closed else self._copies
+        parts = [copies(rows[part], maps)[own] for part in chunks(len(rows), len(maps))]
+        return torch.cat([rows[:0, 0], *parts]).reshape(frequencies.shape[:-1])
 
     def responses(self, frequencies: Tensor) -> Tensor:
-        frequencies, maps = self.check(frequencies), self._orbits.maps
-        return self._planes(frequencies.reshape(-1, self.dim), maps).reshape(
-            len(maps), *frequencies.shape[:-1]
-        )
+        frequencies, orbits = self.check(frequencies), self._orbits
+        rows = frequencies.reshape(-1, self.dim)
+        if orbits.closed:
+            values = self._shared(rows, orbits.maps)
+        else:
+            shares = self._ends.to(rows)[:, None]
+            if orbits.rung:
+                values = self._ladder(rows)
+            else:  # What the window misses goes mostly to its nearer end.
+                values, moved = self._copies(rows, orbits.maps), rows @ orbits.maps.to(rows)
+                shares = (
+                    shares / (SAME + orbits.squared_distance(moved, self._target.to(rows), self._target)) ** 2
+                )
+            values = values + shares / shares.sum(0) * (1 - values.sum(0))
+        return values.reshape(len(values), *frequencies.shape[:-1])
 
     def _copies(self, rows: Tensor, maps: Tensor) -> Tensor:
-        """Return the optimum at `rows @ maps`, `(n, rows)`, over its sum."""
+        """Return the optimum at `rows @ maps`, `(n, rows)`, over its sum unless that has no end of terms."""
         if maps is self._orbits.maps and self._moved is not None:
             values = self._table.at(self._moved, rows)
         else:
             values = self._table.at(self.values.flatten(), rows @ maps.to(rows))
-        return values / values.sum(0).clamp_min(LEAST_SUM)
+        return (
+            values / values.sum(0).clamp_min(LEAST_SUM)
+            if self._orbits.closed or self._orbits.rung
+            else values
+        )
 
-    def _planes(self, rows: Tensor, maps: Tensor) -> Tensor:
-        """Return copies that sum to 1 at every frequency, with no direction outside the band."""
-        square = squared_radius(rows)
-        if self._orbits.rung:  # The finest and the coarsest scale take over all that lies beyond them.
-            radius = square.sqrt()[:, None]
-            ray = torch.where(radius > 0, rows / radius, self._target.to(rows) / self._target.norm())
-            rows = ray * radius.clamp(FINEST * self._least / self._greatest, FINEST)
+    def _shared(self, rows: Tensor, maps: Tensor) -> Tensor:
+        """Return copies that sum to 1 at every frequency, and are all equal outside the band."""
         values = self._copies(rows, maps)
-        values = values + (1 - values.sum(0)) / len(maps)
-        shared = values.new_full((), 1 / len(maps))
-        if self._orbits.rung:
-            alike = ((self._orbits.levels[:, None] - self._orbits.levels).abs() < SAME).to(values)
-            shared = alike / alike.sum(0) @ values
-        return torch.lerp(shared, values, self.band.above(square) * self.band.below(square))
+        return self.band.blend(values + (1 - values.sum(0)) / len(maps), rows, len(maps))
+
+    def _ladder(self, rows: Tensor) -> Tensor:
+        """Return copies of which the finest and the coarsest take over the scales beyond them."""
+        levels, margin = self._orbits.levels, math.exp(SPAN * self._orbits.rung)
+        square, (maps, heirs) = squared_radius(rows), self._orbits.extended
+        radius = square.sqrt()[:, None]
+        ray = torch.where(radius > 0, rows / radius, (self._target / self._target.norm()).to(rows))
+        copies = self._copies(
+            ray * radius.clamp(FINEST * self._least / self._greatest / margin, FINEST * margin), maps
+        )
+        values = copies.new_zeros(len(levels), len(rows)).index_add(0, heirs.to(rows.device), copies)
+        for level, kept in (levels.min(), self.band.below(square)), (levels.max(), self.band.above(square)):
+            end = ((levels - level).abs() < SAME).nonzero()[:, 0].to(rows.device)
+            values = values.index_copy(0, end, torch.lerp(values[end].mean(0), values[end], kept))
+        return values
+
+    @cached_property
+    @torch.inference_mode(False)
+    def _ends(self) -> Tensor:
+        """Whether a generator leads from each plane out of the window, `(N,)`."""
+        group, maps = self.subgroup, self._orbits.maps
+        steps = linear_parts(group, torch.cat([group.letters, group.inverse(group.letters)]), self.dim)
+        gaps = torch.cdist((steps[:, None] @ maps).flatten(2), maps.flatten(1)[None], p=1).amin(-1)
+        return torch.any(gaps > SAME * maps.norm(dim=(1, 2)), 0)
 
     def _geometry(self, direction: Sequence[float] | None) -> Orbits:
         self._dim: int = super().dim

@@ -1,6 +1,7 @@
 """How a subgroup moves frequencies, and how far apart two frequencies are for it."""
 
 import math
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -21,6 +22,8 @@ class Orbits:
     neighbours
         The matrices that lead from one plane to another. If the subgroup is not `finite`, they reach
         beyond its window.
+    closed
+        Whether they lead nowhere beyond it.
     rung
         The least step in `log |ω|` between scales, or 0 if the subgroup keeps volumes.
     """
@@ -28,12 +31,23 @@ class Orbits:
     def __init__(self, maps: Tensor, finite: bool) -> None:
         self.maps, self.dim, self.levels = maps, maps.shape[-1], _levels(maps)
         self.neighbours = maps if finite else _distinct((maps.inverse()[:, None] @ maps).flatten(0, 1))
-        steps = _levels(self.neighbours)
+        self.closed, steps = len(self.neighbours) <= len(maps), _levels(self.neighbours)
         self.rung = float(steps[steps > SAME].min()) if steps.max() > SAME else 0.0
         if self.rung:  # Whatever the window, keep just those that lead from one end of a band to the other.
             near = self.neighbours = self.neighbours[steps.abs() < self.rung + SAME]
             for _ in range(2 * SPAN - 1):
                 self.neighbours = _distinct((self.neighbours[:, None] @ near).flatten(0, 1))
+
+    @cached_property
+    @torch.inference_mode(False)
+    def extended(self) -> tuple[Tensor, Tensor]:
+        """The matrices within reach of `neighbours`, and the plane nearest to each in scale and then in shape."""
+        ends = self.maps[[int(self.levels.argmin()), int(self.levels.argmax())]]
+        maps = _distinct(torch.cat([self.maps, (ends[:, None] @ self.neighbours).flatten(0, 1)]))
+        shapes = [(part / _levels(part).exp()[:, None, None]).flatten(1) for part in (maps, self.maps)]
+        apart = (_levels(maps)[:, None] - self.levels).abs()
+        others = apart > apart.amin(1, keepdim=True) + SAME
+        return maps, torch.cdist(shapes[0], shapes[1]).masked_fill(others, torch.inf).argmin(1)
 
     def reach(self, direction: Tensor) -> float:
         """Return the largest angle by which the subgroup turns a direction `(d,)`."""

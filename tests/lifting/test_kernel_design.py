@@ -63,6 +63,10 @@ def test_a_design_reconstructs_and_is_selective(name, tmp_path):
     assert kernel.losses["reconstruction"] < 2e-3
     assert kernel.values.min() >= 0
     assert fibre_spread(kernel) < fibre_spread(er.kernel("delta", subgroup=subgroup)) / 3
+    if not subgroup.finite:  # Planes away from the ends of the window are plain copies.
+        frequencies, middle = noise(200, kernel.dim), kernel.planes // 2
+        copy = kernel.fourier(frequencies @ kernel.matrices[middle])
+        assert error(kernel.responses(frequencies)[middle], copy) < 1e-12
     if "outside" not in name:
         kernel.save(tmp_path / "kernel.equirom")
         assert Lift(er.load(tmp_path / "kernel.equirom"), padding=4)(images).equal(lift(images))
