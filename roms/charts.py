@@ -69,6 +69,16 @@ class Chart:
         """Make the origin the point with these coordinates."""
         self.amplitudes, self.poses = self._reach(increments)
 
+    def state(self, rows: slice = slice(None)) -> tuple[Tensor, list[Tensor]]:
+        """Return the amplitudes and the poses of the origin."""
+        amplitudes = self.amplitudes[rows]
+        return as_complex(amplitudes) if self._complex else amplitudes, [pose[rows] for pose in self.poses]
+
+    def replace(self, row: int, amplitudes: Tensor, poses: Sequence[Tensor]) -> None:
+        """Give one row another origin."""
+        parts = zip([self.amplitudes, *self.poses], [as_real(amplitudes), *poses], strict=True)
+        self.amplitudes, *self.poses = (old.slice_scatter(new, 0, row, row + 1) for old, new in parts)
+
     def rates(self, increments: Tensor, change: Tensor, velocities: Tensor) -> Tensor:
         """Return the rates of the coordinates, given those of the amplitudes and the body velocities."""
         if all(matrices is None for matrices in self._brackets):

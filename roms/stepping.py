@@ -20,6 +20,8 @@ from equirom.roms.collocation import STAGES, Array, Attempt, Collocation, Flags
 # Maps times `(..., batch)`, amplitudes `(..., batch, mode)` and one `(..., batch, p_k)` per frame to the
 # amplitudes' rates, and to the body velocities of all frames side by side, `(..., batch, Σ dim_k)`.
 VectorField = Callable[[Tensor, Tensor, list[Tensor]], tuple[Tensor, Tensor]]
+# Maps a row of the batch, its time, its amplitudes `(1, mode)` and its poses to a better state, or to None.
+Revision = Callable[[int, float, Tensor, list[Tensor]], tuple[Tensor, list[Tensor]] | None]
 
 TOLERANCE = 1e-6
 GROWTH_LIMIT = 1e12
@@ -74,6 +76,7 @@ def integrate(
     max_steps: int = MAX_STEPS,
     strict: bool = True,
     advice: str = "",
+    revise: Revision | None = None,
 ) -> Paths:
     """Follow a vector field, stiff or not, from each row of `start`. Gradients flow through the result.
 
@@ -102,6 +105,8 @@ def integrate(
         Whether a blow-up raises `BlowUpError`. If not, the rest of that row is NaN, for scoring models.
     advice
         What the error suggests where amplitudes grow or steps shrink.
+    revise
+        Called for each row after each of its steps.
     """
     chart = Chart(groups, start)
     if not all(part.isfinite().all() for part in (chart.amplitudes, *chart.poses)):
@@ -115,7 +120,7 @@ def integrate(
         if (sign * leads > 0).any():
             with np.errstate(all="ignore"):  # A trial step may overflow, and is then rejected.
                 run = _Run(field, Chart(groups, start), start.times.numpy(), sign, tolerance, scale, widths)
-                for row, cause in run.march(sign * leads, found, longest, limit, max_steps):
+                for row, cause in run.march(sign * leads, found, longest, limit, max_steps, revise):
                     if strict:
                         time = float(start.times[row] + sign * run.elapsed[row])
                         raise _error(time, row, len(start), _explain(cause, sign, advice))
@@ -180,7 +185,13 @@ class _Run:
         return self.method.attempt(slope, guess, jacobian, self.tolerance * units, step > 0)
 
     def march(
-        self, leads: Array, found: list[tuple[Any, Tensor]], longest: float, limit: float, max_steps: int
+        self,
+        leads: Array,
+        found: list[tuple[Any, Tensor]],
+        longest: float,
+        limit: float,
+        max_steps: int,
+        revise: Revision | None,
     ) -> Iterator[tuple[int, str]]:
         """Add the flat indices of positive `leads`, and their values, to `found`. Yield each row that fails."""
         chart, method, ends = self.chart, self.method, leads.max(1)
@@ -226,6 +237,11 @@ class _Run:
                     found.append((rows * leads.shape[1] + columns, chart.record(rows, moves)))
                 chart.move(stages[-1].where(self._tensor(taken)[:, None], 0))
                 self.elapsed = after
+                for row in np.flatnonzero(taken & (after < ends)).tolist() if revise else ():
+                    time = float(self.began[row] + self.sign * after[row])
+                    if revise and (better := revise(row, time, *chart.state(slice(row, row + 1)))):
+                        chart.replace(row, *better)
+                        guide[:, row], stale = 0, True
             step, growth = step * factor, chart.sizes() / self.scale
             crawling = np.where(step * (max_steps - count) < left, crawling + 1, 0)
             stalled = (

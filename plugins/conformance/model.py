@@ -1,6 +1,7 @@
 """Checks of `ReducedModel`."""
 
 import copy
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -8,11 +9,13 @@ import torch
 from torch import Tensor
 
 from equirom.bases import Snapshots
-from equirom.groups import DiscreteSubgroup
+from equirom.groups import DiscreteSubgroup, Group
 from equirom.plugins.conformance.basis import FIT, STEERING, moving_pulse, precisions, small_move
 from equirom.plugins.conformance.report import ROUND_OFF, Checklist, NotApplicableError, Report, difference
+from equirom.plugins.conformance.samples import Samples
 from equirom.plugins.conformance.saving import reloaded
 from equirom.roms import ReducedModel
+from equirom.roms.charts import brackets
 
 TRAINING_SHARE = 2 / 3
 FORECAST = 5e-2  # Standing still errs by three times as much on the default data.
@@ -26,6 +29,7 @@ class ModelCase:
         self, model: ReducedModel, data: Snapshots | None, dtype: torch.dtype, unsaved: dict[str, Any]
     ) -> None:
         self._template, self._given, self._dtype, self.unsaved = model, data, dtype, unsaved
+        self.carried = data is None and getattr(model, "rhs", False) is None
 
     @cached_property
     def parts(self) -> tuple[Snapshots, Snapshots]:
@@ -48,9 +52,23 @@ class ModelCase:
     def model(self) -> ReducedModel:
         """The fitted model."""
         model = copy.deepcopy(self._template)
+        if self.carried:
+            vars(model)["rhs"] = carrier(model.basis.group, self._dtype)
+        if callable(rhs := getattr(model, "rhs", None)):
+            self.unsaved = {"rhs": rhs} | self.unsaved
         if model.fit(copy.deepcopy(self.parts[0])) is not model:
             raise TypeError("fit must return self")
         return model
+
+
+def carrier(group: Group, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
+    """Return the right-hand side of the equation that `moving_pulse` solves."""
+    if not len(group.identity()):
+        return lambda u: 0 * u
+    samples = Samples(group, dtype)
+    grid, velocity = samples.grids[0], 2 * samples.gentle_directions[0]
+    lie = group.for_grid(grid).continuous
+    return lambda u: lie.transform_generators(u, grid).movedim(-1 - grid.ndim, -1) @ velocity.to(u)
 
 
 CHECKS = Checklist[ModelCase]()
@@ -65,7 +83,7 @@ def check_model(model: ReducedModel, data: Snapshots | None = None, **unsaved: A
         Unfitted. Only copies of it are fitted.
     data
         Snapshots whose last third the model should forecast to 5%. By default, a pulse that the group of
-        its basis moves at a constant velocity.
+        its basis moves at a constant velocity. A model whose `rhs` is None is given the equation of that.
     **unsaved
         What `load` must be given because a file cannot hold it, such as a function.
     """
@@ -123,6 +141,8 @@ def equivariance(case: ModelCase) -> float:
     """Moving the initial poses by g moves the forecast by g."""
     model, state, group = case.model, case.model.state[-1], case.model.basis.group
     g = small_move(group, state)
+    if case.carried and brackets(group.continuous) is not None:
+        raise NotApplicableError("the default pulse's equation singles out a direction; give data and rhs")
     expected = model.decode(model.forecast(case.later, state).moved(group, g))
     return difference(model.predict(case.later, state.moved(group, g)), expected)
 
@@ -130,6 +150,5 @@ def equivariance(case: ModelCase) -> float:
 @CHECKS.add(ROUND_OFF)
 def save_and_load(case: ModelCase) -> float:
     """A model built from its config() and export() predicts as before."""
-    return difference(
-        reloaded(case.model, **case.unsaved).predict(case.later), case.model.predict(case.later)
-    )
+    expected = case.model.predict(case.later)
+    return difference(reloaded(case.model, **case.unsaved).predict(case.later), expected)
