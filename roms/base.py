@@ -18,6 +18,7 @@ from equirom.groups.storage import Storable
 from equirom.groups.tensors import as_vector
 from equirom.roms.archive import write_archive
 from equirom.roms.conditions import Conditions, Start, input_batch, parameter_batch, stacked
+from equirom.roms.sensitivity import tied_to_field
 
 
 class ReducedModel(Storable, ABC):
@@ -221,7 +222,8 @@ class ReducedModel(Storable, ABC):
         return starts, fields.shape != shape and (listed or len(fields) > 1)
 
     def _encode_field(self, field: Tensor, time: Tensor) -> State:
-        return self.encode(Snapshots(field, self._grid, time, points=self._points))
+        state = self.encode(Snapshots(field, self._grid, time, points=self._points))
+        return tied_to_field(self.basis, state, field)
 
     def _known(self, initial: State | Snapshots) -> tuple[State, Conditions]:
         """Return the state of `initial`, with its own conditions or those that training leaves no doubt of."""

@@ -114,17 +114,22 @@ class Start:
 
 
 def interpolate(knots: Tensor, values: Tensor, times: Tensor) -> Tensor:
-    """Return the Catmull-Rom curve through `values`, `(knot, n)`, at `times`. It is held beyond its ends."""
+    """Return a cubic curve through `values`, `(knot, n)`, at `times`. It is held beyond its ends.
+
+    The slope at a knot is that of the parabola through it and its neighbours.
+    """
     if len(knots) == 1:
         return values.expand(len(times), -1)
     times = times.clamp(knots[0], knots[-1])
     left = (torch.searchsorted(knots, times.detach(), right=True) - 1).clamp_max(len(knots) - 2)
-    before, right, after = (left - 1).clamp_min(0), left + 1, (left + 2).clamp_max(len(knots) - 1)
-    width, rise = (knots[right] - knots[left])[:, None], values[right] - values[left]
-    s = (times - knots[left])[:, None] / width
-    leaving = (values[right] - values[before]) * width / (knots[right] - knots[before])[:, None]
-    arriving = (values[after] - values[left]) * width / (knots[after] - knots[left])[:, None]
-    return values[left] + s * rise + s * (1 - s) * ((1 - s) * (leaving - rise) - s * (arriving - rise))
+    near = (left + torch.arange(-1, 3)[:, None]).clamp(0, len(knots) - 1)
+    widths, rises = knots[near].diff(dim=0)[..., None], values[near].diff(dim=0)
+    slopes, s = rises / widths.where(widths > 0, 1), (times - knots[left])[:, None] / widths[1]
+    bends = (slopes[::2] - slopes[1]) * widths[1] ** 2 / (widths[::2] + widths[1]) * (widths[::2] > 0)
+    # An end interval continues its neighbour's parabola. A jump beside a long interval must not throw it far.
+    extent = (values.amax(0) - values.amin(0)).detach()
+    leaving, arriving = bends.where(widths[::2] > 0, -bends.flip(0)).clamp(-extent, extent)
+    return values[left] + s * rises[1] + s * (1 - s) * ((1 - s) * leaving - s * arriving)
 
 
 def parameter_batch(parameters: Any) -> tuple[list[Tensor], bool]:

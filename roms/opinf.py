@@ -82,6 +82,7 @@ class OperatorInference(LearnedModel):
         self.form, self.operators, self.terms = "affine", affine.operators, ["affine"]
         if (choice := improve(record, affine, options)) is not None:
             self.form, self.operators, self.terms = choice
+        self._require_found(record, options)
 
     def config(self) -> dict[str, Any]:
         return super().config() | {"degree": self.degree}

@@ -15,6 +15,7 @@ from equirom.groups.lie.base import LieGroup
 from equirom.roms.conditions import Start
 from equirom.roms.learned.linear.flow import ROUND_OFF, Array
 from equirom.roms.learned.linear.poses import commutes
+from equirom.roms.stepping import BlowUpError
 
 Operators = dict[str, Tensor]  # All that a fit has learned, in float64 on the CPU.
 
@@ -130,16 +131,20 @@ def finish(
     change: Tensor,
     motions: Sequence[Tensor],
     times: Tensor,
+    row: int,
 ) -> State:
-    """Return the forecast in which `y` has changed by `change`, and each pose has moved in its own frame."""
+    """Return the forecast in which `y` has changed by `change`, and each pose has moved in its own frame.
+
+    `row` is the place of `start` in its batch, for the error that an overflow raises.
+    """
     amplitudes = _real(start.amplitudes) + change @ op["colour"] * op["scale"]
     if start.amplitudes.is_complex():
         amplitudes = torch.complex(*amplitudes.chunk(2, 1))
     amplitudes, paths, durations = amplitudes.to(start.amplitudes), [], times - start.times
-    _require_no_overflow(amplitudes, times, durations, "the learned amplitudes grow")
+    _require_no_overflow(amplitudes, times, durations, row, "the learned amplitudes grow")
     for k, (group, pose, motion) in enumerate(zip(groups, start.frame_poses, motions, strict=True)):
         path = group.nearest(group.continuous.compose(pose.to(motion), motion)).to(pose)
-        _require_no_overflow(path, times, durations, f"the pose of frame {k} grows")
+        _require_no_overflow(path, times, durations, row, f"the pose of frame {k} grows")
         paths.append(path)
     return State(amplitudes, paths, times)
 
@@ -156,10 +161,12 @@ def _real(amplitudes: Tensor) -> Tensor:
     return parts.to("cpu", torch.float64)
 
 
-def _require_no_overflow(values: Tensor, times: Tensor, durations: Tensor, cause: str) -> None:
+def _require_no_overflow(values: Tensor, times: Tensor, durations: Tensor, row: int, cause: str) -> None:
     if (lost := ~values.isfinite().all(1).cpu()).any():
         time = times[durations.abs().where(lost, math.inf).argmin()]
-        raise ValueError(
+        error = BlowUpError(
             f"the forecast overflows {values.dtype} at time {time:g}, because {cause} without bound "
             "toward it; ask for times nearer the initial state"
         )
+        error.time, error.row = float(time), row
+        raise error

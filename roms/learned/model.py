@@ -104,6 +104,15 @@ class LearnedModel(ReducedModel):
                 "give more, or use 'opinf' with its defaults"
             )
 
+    def _require_found(self, record: Record, options: Options) -> None:
+        """Refuse to pass off affine dynamics for the terms that were asked for."""
+        if self.form == "affine" and not options.plain and record.signals.size:
+            self.operators = {}
+            raise ValueError(
+                "every model with the terms that were asked for is too large, or blows up on the held-out "
+                "snapshots; raise regularisation, give more snapshots, or leave the terms to be chosen"
+            )
+
     def _check_conditions(self, start: Start, times: Tensor) -> None:
         """Refuse parameters and inputs that are missing, or whose effect training cannot have shown."""
         given, span = start.conditions, torch.cat([start.state.times, times])

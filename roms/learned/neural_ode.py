@@ -16,7 +16,7 @@ from equirom.bases.progress import Progress
 from equirom.bases.state import State
 from equirom.groups.tensors import as_count
 from equirom.roms.learned.coordinates import Principal
-from equirom.roms.learned.linear.affine import REACH, fit_affine
+from equirom.roms.learned.linear.affine import fit_affine
 from equirom.roms.learned.model import LearnedModel
 from equirom.roms.learned.nonlinear.network import add_network, shoot, train_hidden
 from equirom.roms.learned.nonlinear.regression import RIDGES, Regression
@@ -29,7 +29,7 @@ from equirom.roms.learned.nonlinear.search import (
     tuned,
 )
 from equirom.roms.learned.nonlinear.structure import Blueprint
-from equirom.roms.learned.selection import BLIND_HANDICAP, PROVEN, affine_errors, at_noise, goal_of, terms_of
+from equirom.roms.learned.selection import Baseline, baseline_of, terms_of
 from equirom.roms.learned.timeline import MARGIN, Timeline
 
 ROUND, PATIENCE = 40, 2  # L-BFGS steps between held-out forecasts, and rounds without gain before stopping.
@@ -107,30 +107,26 @@ class NeuralODE(LearnedModel):
         self._require_enough(record, options, always=True)
         affine = fit_affine(states, self._groups(states[0]), principal, line, choose=True)
         self.form, self.operators, self.terms = "affine", affine.operators, ["affine"]
-        errors, conditioned = affine_errors(record, affine), bool(record.varying.any())
-        if not record.signals.size or (options.plain and not conditioned and at_noise(record, errors)):
+        if (baseline := baseline_of(record, affine, options)) is None:
             return
-        baseline = float(record.line.marches.score(record.error(errors)))
         with Progress(math.ceil(self.steps / ROUND) + 3, self.progress) as progress:
             try:
                 self._train(Blueprint(record, affine), options, baseline, progress)
             except KeyboardInterrupt:
                 warnings.warn("training was interrupted, so this is the best model up to then", stacklevel=1)
+                return
+        self._require_found(record, options)
 
-    def _train(self, blueprint: Blueprint, options: Options, baseline: float, progress: Progress) -> None:
+    def _train(self, blueprint: Blueprint, options: Options, baseline: Baseline, progress: Progress) -> None:
         """Choose the network's inputs, and train it. Each better model is adopted as soon as it is found."""
-        record, goal, conditioned = (
-            blueprint.record,
-            goal_of(blueprint.record),
-            bool(blueprint.record.varying.any()),
-        )
-        worth = max(baseline, goal) * BLIND_HANDICAP**conditioned
-        proven = max(PROVEN * baseline, goal) if options.plain else math.inf
-        best = _Best(self, worth if options.plain else math.inf, proven, progress)
+        goal, conditioned = baseline.goal, bool(blueprint.record.varying.any())
+        best = _Best(self, baseline.bar, baseline, progress)
         progress.stage("Choosing the network's inputs")
-        progress.report(baseline)
+        progress.report(baseline.error)
         wanted = [
-            s for s in structures(blueprint, worth, options) if s.coupling < 2 and s.mixing == conditioned
+            s
+            for s in structures(blueprint, baseline.worth, options)
+            if s.coupling < 2 and s.mixing == conditioned
         ]
         for plain in finalists((Regression(blueprint, s) for s in wanted), options.ridges, best.score, goal)[
             :1
@@ -182,11 +178,11 @@ class NeuralODE(LearnedModel):
 
 @dataclass
 class _Best:
-    """Keeps a model at the best dynamics so far. Those with an error above `proven` must stay in range."""
+    """Keeps a model at the best dynamics so far."""
 
     model: NeuralODE
     score: float
-    proven: float
+    baseline: Baseline
     progress: Progress
 
     def offer(self, candidate: Candidate, coefficients: Tensor, final: bool = False) -> bool:
@@ -195,7 +191,7 @@ class _Best:
         if coefficients is not candidate.coefficients:
             score = float(regression.scores(coefficients[None])[0])
         better = score < (FINAL_SLACK if final else GAIN) * self.score
-        if better := better and (score <= self.proven or regression.reach(coefficients) <= REACH):
+        if better := better and regression.stays(coefficients, self.baseline.reach(score)):
             learned = {
                 "form": "field",
                 "operators": regression.operators(coefficients),

@@ -11,7 +11,7 @@ from equirom.roms.learned.linear.delays import Recurrence, fit_delays
 from equirom.roms.learned.linear.flow import Array, flow_and_integral
 from equirom.roms.learned.nonlinear.regression import Regression
 from equirom.roms.learned.nonlinear.search import Options, finalists, handicap, safe_operators, structures
-from equirom.roms.learned.nonlinear.structure import Blueprint
+from equirom.roms.learned.nonlinear.structure import Blueprint, Structure
 from equirom.roms.learned.record import Record
 
 GOOD = 1e-5  # No model is preferred for an error below this.
@@ -19,7 +19,7 @@ NOISY = 1.5  # Nor for one below this multiple of the noise.
 FEWEST_FOR_DELAYS = 10  # Rows per trajectory.
 # The factors by which errors count more. One row does not determine the state of a model with delays, and
 # new initial states are the point of several trajectories.
-FIELD_HANDICAP, DELAY_HANDICAP, SEVERAL_HANDICAP = 1.5, 3.0, 3.0
+FIELD_HANDICAP, DELAY_HANDICAP, SEVERAL_HANDICAP = 1.3, 3.0, 3.0
 BLIND_HANDICAP = 4.0  # For ignoring parameters or inputs that vary.
 PROVEN = 0.02  # Dynamics with this share of the affine error may leave the range of the training data.
 
@@ -32,7 +32,7 @@ class Choice(NamedTuple):
     terms: list[str]
 
 
-def affine_errors(record: Record, fit: AffineFit) -> Array:
+def _affine_errors(record: Record, fit: AffineFit) -> Array:
     """Return the signals' errors on the marches, `(march, lead, signal)`, for the fit to the kept rows."""
     line, rows, n = record.line, record.line.marches.rows, len(fit.generator) - 1
     signals = record.smooth.values
@@ -47,7 +47,7 @@ def affine_errors(record: Record, fit: AffineFit) -> Array:
     return errors.reshape(len(rows), rows.shape[1] - 1, -1)
 
 
-def at_noise(record: Record, errors: Array) -> bool:
+def _at_noise(record: Record, errors: Array) -> bool:
     """Return whether errors on the marches are round-off or noise, in the amplitudes and in every path."""
     n, marches = len(record.spreads), record.line.marches
     amplitudes = marches.score(np.linalg.norm(errors[..., :n] * record.spreads, axis=-1))
@@ -58,11 +58,6 @@ def at_noise(record: Record, errors: Array) -> bool:
     )
     limit = max(GOOD, NOISY * float(np.linalg.norm(record.doubt[:n] * record.spreads)))
     return bool(amplitudes <= limit and (paths <= NOISY * record.doubt[n:] + slack).all())
-
-
-def goal_of(record: Record) -> float:
-    """Return the error below which all models count as equal."""
-    return max(GOOD, NOISY * float(np.linalg.norm(record.doubt[:, None] * record.metric)))
 
 
 def terms_of(regression: Regression) -> list[str]:
@@ -81,57 +76,81 @@ def terms_of(regression: Regression) -> list[str]:
     return [name for name, flag in flags.items() if flag]
 
 
-def improve(record: Record, affine: AffineFit, options: Options) -> Choice | None:
-    """Return dynamics among these options that forecast clearly better than `affine`, if there are any.
+class Baseline(NamedTuple):
+    """What other dynamics are measured against.
 
-    Where the options exclude affine dynamics, the best of the others are returned.
+    Attributes
+    ----------
+    error, goal
+        The affine fit's error, and that below which all models count as equal.
+    worth
+        The error that other dynamics must beat to be worth having.
+    forced
+        Whether the options exclude the affine fit, so that the best of the others is taken whatever its error.
     """
-    optional, conditioned = options.plain, bool(record.varying.any())
-    if (
-        not record.signals.size
-        or not len(record.line.pairs)
-        or not (marches := record.line.marches).held.any()
-    ):
-        return None
-    if optional and not conditioned and max(map(len, options[:3])) == 1:
-        return None
-    errors, linear = affine_errors(record, affine), 1 in options.degrees and False in options.couplings
-    if optional and not conditioned and at_noise(record, errors):
-        return None
-    baseline, goal = float(marches.score(record.error(errors))), goal_of(record)
-    best, bar = None, max(baseline, goal) * BLIND_HANDICAP**conditioned if optional else math.inf
-    if bar <= FIELD_HANDICAP * goal:
-        return None
 
-    def limit(score: float) -> float:
-        return math.inf if score <= max(PROVEN * baseline, goal) or not optional else REACH
+    error: float
+    goal: float
+    worth: float
+    forced: bool
 
+    @property
+    def bar(self) -> float:
+        """The error that other dynamics must beat to be taken."""
+        return math.inf if self.forced else self.worth
+
+    def reach(self, score: float) -> float:
+        """Return how far dynamics with this error may stray, in units of the training data's range."""
+        return math.inf if self.forced or score <= max(PROVEN * self.error, self.goal) else REACH
+
+
+def baseline_of(record: Record, affine: AffineFit, options: Options) -> Baseline | None:
+    """Return the affine fit's standing, or None if nothing else can, or need, be learned."""
+    if not (record.signals.size and len(record.line.pairs) and record.line.marches.held.any()):
+        return None
+    errors, conditioned = _affine_errors(record, affine), bool(record.varying.any())
+    if options.plain and not conditioned and _at_noise(record, errors):
+        return None
+    error = float(record.line.marches.score(record.error(errors)))
+    goal = max(GOOD, NOISY * float(np.linalg.norm(record.doubt[:, None] * record.metric)))
+    worth = max(np.nan_to_num(error, nan=1e100, posinf=1e100), goal) * BLIND_HANDICAP**conditioned
+    return Baseline(error, goal, worth, not options.plain)
+
+
+def improve(record: Record, affine: AffineFit, options: Options) -> Choice | None:
+    """Return dynamics among these options that forecast clearly better than `affine`, if there are any."""
+    conditioned, several = bool(record.varying.any()), len(record.runs) > 1
+    if options.plain and not conditioned and max(map(len, options[:3])) == 1:
+        return None
     if (
-        linear
-        and True in options.memories
-        and not conditioned
-        and min(map(len, record.runs)) >= FEWEST_FOR_DELAYS
-    ):
-        operators, errors = fit = fit_delays(record, goal)
-        score = float(marches.score(record.error(errors[marches.rows[:, 1:]])))
-        merit = DELAY_HANDICAP * (SEVERAL_HANDICAP if len(record.runs) > 1 else 1) * max(score, goal)
-        if merit < bar and Recurrence(operators).reach() <= limit(score):
-            best, bar = Choice("delays", operators, ["affine", "delays"]), merit
-            if score <= goal and optional:
+        baseline := baseline_of(record, affine, options)
+    ) is None or baseline.bar <= FIELD_HANDICAP * baseline.goal:
+        return None
+    best, bar, goal, marches = None, baseline.bar, baseline.goal, record.line.marches
+    delayed = 1 in options.degrees and False in options.couplings and True in options.memories
+    factor = DELAY_HANDICAP * SEVERAL_HANDICAP**several
+    possible = not conditioned and min(map(len, record.runs)) >= FEWEST_FOR_DELAYS and factor * goal < bar
+    if delayed and possible and (fit := fit_delays(record, goal, bar / factor)):
+        score = float(marches.score(record.error(fit.errors[marches.rows[:, 1:]])))
+        if factor * score < bar and Recurrence(fit.operators).reach() <= baseline.reach(score):
+            best, bar = Choice("delays", fit.operators, ["affine", "delays"]), factor * max(score, goal)
+            if score <= goal and False in options.memories:
                 # Only dynamics that need no history can still gain. One trajectory of a linear system obeys
                 # many polynomial equations too, which need not hold anywhere else.
-                degrees = options.degrees if len(record.runs) > 1 or not fit.genuine else [1]
+                degrees = options.degrees if several or not fit.genuine else [1]
                 options = options._replace(degrees=degrees, memories=[False])
-    blueprint, worth = (
-        Blueprint(record, affine),
-        min(bar / FIELD_HANDICAP, max(baseline, goal) * BLIND_HANDICAP),
-    )
-    wanted = [s for s in structures(blueprint, worth, options) if conditioned or s[1:4] != (1, False, 0)]
+    return _best_field(Blueprint(record, affine), options, baseline, bar / FIELD_HANDICAP) or best
+
+
+def _best_field(blueprint: Blueprint, options: Options, baseline: Baseline, bar: float) -> Choice | None:
+    """Return the best polynomial field whose error, with its handicap, is below `bar`."""
+    conditioned, goal = blueprint.record.varying.any(), baseline.goal
+    wanted = structures(blueprint, min(bar, baseline.worth), options)
+    regressions = (Regression(blueprint, s) for s in wanted if conditioned or s != Structure(s.rank))
     # The screening interpolates between rows, and so cannot see all the way down to a small error.
-    screen = max(bar / FIELD_HANDICAP, PROVEN * baseline / 4)
-    for candidate in finalists((Regression(blueprint, s) for s in wanted), options.ridges, screen, goal):
-        if FIELD_HANDICAP * handicap(candidate.regression) * max(candidate.score, goal) >= bar:
+    for candidate in finalists(regressions, options.ridges, max(bar, PROVEN * baseline.error / 2), goal):
+        if handicap(candidate.regression) * max(candidate.score, goal) >= bar:
             break
-        if (operators := safe_operators(candidate, limit(candidate.score))) is not None:
+        if (operators := safe_operators(candidate, baseline.reach(candidate.score))) is not None:
             return Choice("field", operators, terms_of(candidate.regression))
-    return best
+    return None

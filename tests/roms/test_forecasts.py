@@ -43,3 +43,9 @@ def test_refitting_a_basis_leaves_an_earlier_model_alone():
     first = er.model("opinf", basis).fit(travelling_pair(T))
     er.model("opinf", basis).fit(pair(T, -T, T))
     assert fit_error(first, travelling_pair(T)) < 1e-8
+
+
+def test_multilinear_from_three_quarters():
+    data, ranks, poses = transport("multilinear")
+    rom = er.fit(data[:150], ranks=ranks, poses=poses[:150])
+    assert error(rom.predict(data.times[150:]), data.fields[150:]) < 2e-2

@@ -106,8 +106,8 @@ def advance_affine(
         else:
             motions.append(list(lie.exp(areas @ velocity)))
     return [
-        finish(op, groups, start.state, change[:, :-1], moved, times)
-        for start, change, *moved in zip(starts, changes, *motions, strict=True)
+        finish(op, groups, start.state, change[:, :-1], moved, times, row)
+        for row, (start, change, *moved) in enumerate(zip(starts, changes, *motions, strict=True))
     ]
 
 

@@ -25,8 +25,10 @@ from equirom.roms.learned.record import Record
 AMPLITUDE_TRENDS, PATH_TRENDS = (0, 1, 2), (1, 2, 3, 4)
 HISTORY, GLANCE = 128, 4  # The most rows that a start is fitted to, and that choose its look-alike.
 MOMENTS, ENSEMBLE = 4096, 96  # Training states among which look-alikes are sought, and that span corrections.
+ZOOM = 32  # The factor by which each further look narrows a moment down.
 LEVEL, NOVELTY = 0.1, 0.03  # The expected change of a signal's level, and of its other coefficients.
-DOUBT = 2.0  # The evidence, in nats, that it takes to assume ten times the training noise.
+PRECISION = 1e-7  # No row is trusted further, so that its round-off is not taken for a change of state.
+DOUBT = 0.4  # The evidence, in nats, that it takes to assume ten times the training noise.
 
 
 class DelayFit(NamedTuple):
@@ -41,8 +43,11 @@ class DelayFit(NamedTuple):
         return int(self.operators["rates"][:, 0].count_nonzero()) <= max(2, self.operators["whiten"].shape[1])
 
 
-def fit_delays(record: Record, goal: float) -> DelayFit:
-    """Fit the amplitudes, and each frame's path, with rates of their own. An error of `goal` is good enough."""
+def fit_delays(record: Record, goal: float, bar: float) -> DelayFit | None:
+    """Fit the amplitudes, and each frame's path, with rates of their own.
+
+    An error of `goal` is good enough, and None means that the error would pass `bar`.
+    """
     line, n = record.line, len(record.spreads)
     blocks = [slice(0, n), *(slice(n + c.start, n + c.stop) for c in frame_columns(record.groups))]
     blocks = [block for block in blocks if block.stop > block.start]
@@ -57,10 +62,14 @@ def fit_delays(record: Record, goal: float) -> DelayFit:
         series = Series(
             line.times, (record.signals - origins)[:, block] @ forth, line.kept, record.trust, record.runs
         )
-        noise = np.linalg.norm(record.noise[block, None] * forth)
+        noise = np.linalg.norm(np.maximum(record.noise, record.doubt / 10)[block, None] * forth)
         degrees = AMPLITUDE_TRENDS if block.stop <= n else PATH_TRENDS
         trial, fit = series.choose(degrees, max(1.2 * float(noise), goal / 30), [f.terms for f in fits[:1]])
-        trials.append(trial.residuals[series.present] @ back)
+        trials.append(
+            trial.residuals[series.present] @ back + (record.smooth.values - record.signals)[:, block]
+        )
+        if line.marches.score(np.linalg.norm(trials[-1] @ forth, axis=1)[line.marches.rows[:, 1:]]) > bar:
+            return None
         fits.append(Fit(fit.terms, fit.coefficients @ back, fit.residuals[series.present] @ back))
     coefficients = np.stack([block_diag(*own) for own in zip(*(f.coefficients for f in fits), strict=True)])
     learned = {
@@ -71,9 +80,7 @@ def fit_delays(record: Record, goal: float) -> DelayFit:
         "blocks": [(f.terms.degree, len(f.terms.rates), f.coefficients.shape[2]) for f in fits],
         "rates": np.concatenate([np.stack([f.terms.rates.real, f.terms.rates.imag], 1) for f in fits]),
     }
-    return DelayFit(
-        record.operators(n) | as_operators(learned), np.hstack(trials) + record.smooth.values - record.signals
-    )
+    return DelayFit(record.operators(n) | as_operators(learned), np.hstack(trials))
 
 
 class Recurrence:
@@ -90,7 +97,7 @@ class Recurrence:
         rows, columns = (np.split(np.arange(sum(s)), np.cumsum(s)[:-1]) for s in (sizes, widths))
         self.blocks = list(zip(rows, columns, strict=True))
         self.weights = op["weights"].numpy()
-        self.noise = np.maximum(op["noise"].numpy(), 1e-9 / self.weights)
+        self.noise = np.maximum(op["noise"].numpy(), PRECISION / self.weights)
 
     def at(self, times: Array) -> Array:
         """Return the values of all terms, `(..., term)`."""
@@ -133,15 +140,27 @@ class Recurrence:
             leads.repeat(len(self.generator)),
         )
         maps = ahead.reshape(len(leads), -1, len(self.generator)) @ self.coefficients[:, None]
-        signals = self.at(times)[:, None] @ maps
-        signals[..., self.n :] -= signals[:, :1, :, self.n :].copy()
-        misfits = np.linalg.norm((signals - seen[:, None]) * self.weights, axis=(1, 3))
-        misfits = np.nan_to_num(misfits, nan=np.inf)
-        slack = 3 * math.sqrt(len(leads)) * np.linalg.norm(self.noise * self.weights)
-        if misfits[:, 0].min() <= 2 * misfits.min() + slack:
-            misfits = misfits[:, :1]
-        run, column = np.unravel_index(misfits.argmin(), misfits.shape)
-        return int(run), float(times[run, column])
+
+        def misfits(times: Array, maps: Array) -> Array:
+            signals = self.at(times)[:, None] @ maps
+            signals[..., self.n :] -= signals[:, :1, :, self.n :].copy()
+            return np.nan_to_num(
+                np.linalg.norm((signals - seen[:, None]) * self.weights, axis=(1, 3)), nan=np.inf
+            )
+
+        found = misfits(times, maps)
+        run, column = np.unravel_index(found.argmin(), found.shape)
+        moment, least = times[run, column], found.min()
+        for width in 2 * self.lasted.sum() / MOMENTS / ZOOM ** np.arange(2.0):
+            nearby = moment + width * np.arange(-ZOOM, ZOOM + 1)[None] / ZOOM
+            closer = misfits(nearby, maps[[run]])[0]
+            moment, least = nearby[0, closer.argmin()], closer.min()
+        if found[:, 0].min() <= 2 * least + 3 * math.sqrt(len(leads)) * np.linalg.norm(
+            self.noise * self.weights
+        ):
+            run = found[:, 0].argmin()
+            moment = same[run]
+        return int(run), float(moment)
 
     def corrections(self, leads: Array, misfit: Tensor, ensemble: Array) -> Tensor:
         """Return the change of coefficients that explains `misfit`, `(row, signal)`, and is least surprising.
@@ -155,7 +174,9 @@ class Recurrence:
         usual = np.concatenate([ensemble, levels])
         for last in (len(leads) <= GLANCE, True):
             columns = ((design @ usual) * trust / self.noise).reshape(len(usual), -1).T
-            shares = _shrunk(columns, (misfit * torch.from_numpy(trust) / units).reshape(-1, 1))
+            shares = _shrunk(
+                columns, (misfit * torch.from_numpy(trust) / units).reshape(-1, 1), len(leads) == 1
+            )
             change = torch.tensordot(shares[:, 0], torch.from_numpy(usual), 1)
             rest = misfit - torch.from_numpy(design) @ change
             sizes = np.sqrt(np.square(rest.numpy(force=True) / self.noise).mean(1, keepdims=True))
@@ -183,11 +204,11 @@ def advance_delays(
     spread = (ensemble - ensemble.mean(0)).reshape(len(ensemble), -1) / math.sqrt(len(ensemble))
     mixes, sizes, _ = np.linalg.svd(spread * np.tile(system.weights, ensemble.shape[1]), full_matrices=False)
     ensemble = (mixes[:, sizes > 1e-10 * sizes[0]].T @ spread).reshape(-1, *ensemble.shape[1:])
-    return [_forecast(system, ensemble, groups, start, times) for start in starts]
+    return [_forecast(system, ensemble, groups, start, times, row) for row, start in enumerate(starts)]
 
 
 def _forecast(
-    system: Recurrence, ensemble: Array, groups: Sequence[Group], start: Start, times: Tensor
+    system: Recurrence, ensemble: Array, groups: Sequence[Group], start: Start, times: Tensor, row: int
 ) -> State:
     op, n = system.op, system.n
     leads, seen = history(op, groups, start)
@@ -223,25 +244,24 @@ def _forecast(
         else:
             step = float(op["step"]) / SUBSTEPS
             motions.append(follow(lie, lambda leads, own=own: signals(leads)[:, own], durations, step))
-    return finish(op, groups, start.state, ahead[:, :n] - seen[0, :n], motions, times)
+    return finish(op, groups, start.state, ahead[:, :n] - seen[0, :n], motions, times, row)
 
 
-def _shrunk(design: Array, target: Tensor) -> Tensor:
+def _shrunk(design: Array, target: Tensor, sure: bool = False) -> Tensor:
     """Return the posterior mean of `w` in `target ≈ design @ w`, for `w` and noise of about unit size.
 
     Both sizes are adjusted to the evidence, so rows that fit no training state cannot cause wild weights.
+    A single row is no evidence, so it is taken as `sure`.
     """
     left, values, right = np.linalg.svd(np.nan_to_num(design, posinf=0, neginf=0), full_matrices=False)
     plain = target.numpy(force=True)
     inside = left.T @ plain
     outside, spare = np.square(plain - left @ inside).sum(), plain.size - inside.size
-    decades = np.arange(0, 10, 0.5)[:, None]
-    noise, prior = np.broadcast_arrays(100.0**decades, 100.0 ** np.arange(-6, 3))
+    decades = np.arange(0, 0.1 if sure else 8, 0.5)[:, None]
+    noise, prior = np.broadcast_arrays(100.0**decades, 100.0 ** np.arange(0 if sure else -6, 3))
     variances = noise[..., None] + prior[..., None] * values**2
     surprise = (np.square(inside).sum(1) / variances + plain.shape[1] * np.log(variances)).sum(-1)
-    surprise = surprise + outside / noise + spare * np.log(noise) + 2 * DOUBT * decades
-    # Where nothing is left to explain, the least prior would win, and with it a gradient of zero.
-    surprise += 2 * DOUBT * 1e3 * (prior < 1) * (len(plain) <= len(right.T))
+    surprise += outside / noise + spare * np.log(noise) + 2 * DOUBT * decades + 2 * np.log(prior).clip(0)
     best = np.unravel_index(surprise.argmin(), surprise.shape)
-    gains = prior[best] * values / variances[best]
+    gains = prior[best] * values / variances[best] * (values > 1e-10 * values[0])
     return torch.from_numpy(right.T * gains) @ (torch.from_numpy(left.T) @ target)

@@ -198,7 +198,9 @@ class Series:
                     yield _limited(Terms(degree, rates, GROWING))
 
     def _tame(self, fit: Fit) -> bool:
-        """Return whether the terms neither cancel each other wildly, nor run wild where rows have no weight."""
+        """Return whether the terms stay below the Nyquist rate, hardly cancel, and hold on rows without weight."""
+        if (fit.terms.rates.imag * quantile(np.diff(self.times)[self.present[:, 1:]], 0.5) > math.pi).any():
+            return False
         size, extent = abs(self.values).max() + self.floor, self.extent + self.floor
         return bool(
             abs(fit.coefficients).max() <= CANCELLATION * size

@@ -35,7 +35,8 @@ class Field:
     def __init__(self, op: Operators, groups: Sequence[Group]) -> None:
         self.op, self.groups = op, [group.continuous for group in groups]
         self.pairs: list[list[int]] = op["pairs"].long().tolist()
-        self.monomials = op["monomials"].long().unbind(1)
+        # Picking variables by a product with 0s and 1s is several times as fast as indexing them.
+        self._pickers = list(torch.nn.functional.one_hot(op["monomials"].long()).double().permute(1, 2, 0))
         self.size = op["whiten"].shape[1] + op["memory_axes"].shape[1]
         self.layers = [op[name] for name in sorted(op) if name.startswith("layer")]
         self._wraps, self._rings = bool(op["turns"].any()), op["rings"].bool()
@@ -63,9 +64,9 @@ class Field:
 
     def features(self, variables: Tensor) -> Tensor:
         """Return the features, `(..., feature)`."""
-        products = variables[..., self.monomials[0]]
-        for column in self.monomials[1:]:
-            products = products * variables[..., column]
+        products = variables @ self._pickers[0]
+        for picker in self._pickers[1:]:
+            products = products * (variables @ picker)
         parts = [products]
         if len(bumps := self.op["bumps"]):
             # Each row of `reaches` is zero outside the variables of its own pair of frames.
@@ -115,11 +116,9 @@ def advance_field(
     )
     frames = zip(field.groups, poses, paths.poses, strict=True)
     motions = [group.between(pose[:, None], path) for group, pose, path in frames]
+    members = enumerate(zip(starts, paths.amplitudes[..., 1 : n + 1] - y[:, None], *motions, strict=True))
     return [
-        finish(op, groups, start.state, change, moved, times)
-        for start, change, *moved in zip(
-            starts, paths.amplitudes[..., 1 : n + 1] - y[:, None], *motions, strict=True
-        )
+        finish(op, groups, start.state, change, moved, times, row) for row, (start, change, *moved) in members
     ]
 
 

@@ -195,8 +195,10 @@ class Regression:
         forecast[..., self._used] = reached[..., self._places]
         return marches.score(self.record.error(forecast - signals[marches.rows[:, 1:]]))
 
-    def reach(self, coefficients: Tensor) -> float:
-        """Return how far amplitudes stray within three spans of the ends of the data, in units of their range."""
+    def stays(self, coefficients: Tensor, reach: float) -> bool:
+        """Return whether amplitudes stay within `reach` times their range, for three spans from the data's ends."""
+        if reach == math.inf:
+            return True
         ends = np.array([row for rows in self.record.runs[:4] for row in (rows[0], rows[-1])])
         flat, anchors, n = self.launches[ends], self._anchors(ends), self.structure.rank
         step, conditions = torch.tensor([[self.line.typical]]).double(), self.conditions[::2, ends]
@@ -206,7 +208,7 @@ class Regression:
             anchors, flat = self._moved(anchors, ahead - flat), ahead
             peak = peak.maximum((flat[:, :n] * spreads).norm(dim=1).max())
         usual = float((self.flat[:, :n] * spreads).norm(dim=1).max()) or 1.0
-        return float(peak) / usual if flat.isfinite().all() else math.inf
+        return bool(flat.isfinite().all() and peak <= reach * usual)
 
     def operators(self, coefficients: Tensor) -> Operators:
         """Return all that a forecast needs."""
@@ -255,7 +257,9 @@ def ridge_solutions(design: Tensor, target: Tensor, ridges: Sequence[float]) -> 
     along = first.T / first.square().sum()
     means, level = along @ rest, along @ target
     left, values, right = torch.linalg.svd(rest - first @ means, full_matrices=False)
-    gains = values / (values.square() + (design.new_tensor(ridges)[:, None] * first.norm()) ** 2)
+    gains = values / (
+        values.square() + (design.new_tensor(ridges).clamp_min(1e-13)[:, None] * first.norm()) ** 2
+    )
     slopes = (right.T * gains[:, None]) @ (left.T @ (target - first @ level))
     return torch.cat([level - means @ slopes, slopes], 1)
 

@@ -19,7 +19,7 @@ MOST_WITH_MEMORY = 6  # Directions, for rates in the state.
 MOST_FEATURES = 600
 RANKS = 4
 NEGLECT = 0.5  # A rank must leave less than this share of the error to beat.
-FINALISTS = 4
+FINALISTS, BUDGET = 4, 20  # The budget is in marches of a small field with one step per row.
 FINAL_SLACK = 1.5  # The fit to all rows may have this multiple of the error of the fit to the kept ones.
 SCREEN_LAG = 6
 MEMORY_HANDICAP, COUPLING_HANDICAP = 2.0, 1.3
@@ -59,7 +59,7 @@ def handicap(regression: Regression) -> float:
     """Return the factor by which a structure's error counts more, for its size and its kind."""
     structure = regression.structure
     kind = MEMORY_HANDICAP**structure.memory * COUPLING_HANDICAP**structure.coupling
-    return float(kind * max(1, len(regression.priors) / 4) ** 0.2)
+    return float(kind * (max(2, len(regression.priors)) / 2) ** 0.17)
 
 
 def structures(blueprint: Blueprint, bar: float, options: Options) -> Iterator[Structure]:
@@ -99,7 +99,10 @@ def screened(
         areas = regression.areas(regression.first_nodes)
         errors = regression.misfit(areas, regression.solve(areas, 2, kept, ridges), SCREEN_LAG, held)
         found.append((float(errors.min()), ridges[errors.argmin()], regression))
-    return sorted(found, key=lambda entry: max(entry[0], goal) * handicap(entry[2]) ** 2)
+    found.sort(key=lambda entry: max(entry[0], goal) * handicap(entry[2]) ** 2)
+    # Known rates hide the error of interpolating between rows, which flatters a memory. One without goes first.
+    plain = [entry for entry in found if not entry[2].structure.memory][:1]
+    return plain + [entry for entry in found if entry not in plain]
 
 
 def tuned(regression: Regression, ridge: float, ridges: Sequence[float]) -> Candidate:
@@ -122,16 +125,20 @@ def tuned(regression: Regression, ridge: float, ridges: Sequence[float]) -> Cand
 def finalists(
     regressions: Iterator[Regression], ridges: Sequence[float], bar: float, goal: float
 ) -> list[Candidate]:
-    """Return the most promising candidates, best first. Those screened above `bar` are dropped."""
+    """Return the most promising candidates, best first. Those whose screening is above `bar` are dropped."""
     found: list[Candidate] = []
+    spent = 0.0
 
     def merit(candidate: Candidate) -> float:
         return handicap(candidate.regression) * max(candidate.score, goal)
 
     for error, ridge, regression in screened(regressions, ridges, goal):
-        least = min(map(merit, found), default=math.inf)
-        if error < bar and handicap(regression) * max(error / 3, goal) < least and len(found) < FINALISTS:
+        least, factor = min(map(merit, found), default=math.inf), handicap(regression)
+        if len(found) == FINALISTS or spent > BUDGET:
+            break
+        if factor * (error - goal) < bar and factor * max(error / 3, goal) < least:
             found.append(tuned(regression, ridge, ridges))
+            spent += regression.substeps * (1 + len(regression.priors) / 100 + len(regression.field.pairs))
     return sorted(found, key=merit)
 
 
@@ -140,6 +147,6 @@ def safe_operators(candidate: Candidate, limit: float) -> Operators | None:
     regression, final = candidate.regression, candidate.final()
     score = float(regression.scores(final[None])[0])
     for coefficients in [final] * (score <= FINAL_SLACK * candidate.score) + [candidate.coefficients]:
-        if limit == math.inf or regression.reach(coefficients) <= limit:
+        if regression.stays(coefficients, limit):
             return regression.operators(coefficients)
     return None
