@@ -106,7 +106,8 @@ class Lift(torch.nn.Module):
         if self.real and score.is_complex():
             raise TypeError("score is complex, but this lift is real; give score.real, or use real=False")
         operator = self._operator((*score.shape[:2], *score.shape[3:]), score.real)
-        return least_squares(operator, score.flatten(0, 1), damping).unflatten(0, score.shape[:2])
+        images = least_squares(operator, score.flatten(0, 1), damping)
+        return images.reshape(*score.shape[:2], *images.shape[1:])
 
     def steer(self, score: Any, angle: Any) -> Tensor:
         """Return the score with its fibre turned: plane `j` then answers to `angle + 2πj / N`.
@@ -197,7 +198,7 @@ class Lift(torch.nn.Module):
         return tensor
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_cache": {}}
+        return {**super().__getstate__(), "_cache": {}}  # type: ignore[no-untyped-call]
 
     def extra_repr(self) -> str:
         return f"{self.kernel!r}, real={self.real}, boundary={self.boundary!r}, padding={self.padding}"

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.polynomial import Legendre
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from equirom.groups import DiscreteSubgroup, Icosahedral, Octahedral, Tetrahedral
 from equirom.groups.tensors import as_vector
@@ -82,10 +83,10 @@ class Cake3D(LiftingKernel):
 
     @property
     def directions(self) -> Tensor:
-        return self.matrices @ (self.axis / self.axis.norm())
+        return self.matrices @ normalize(self.axis, dim=0)
 
     def fourier(self, frequencies: Tensor) -> Tensor:
-        return self._along(frequencies, self.axis / self.axis.norm())
+        return self._along(frequencies, normalize(self.axis, dim=0))
 
     def responses(self, frequencies: Tensor) -> Tensor:
         return self._along(frequencies, None)

@@ -166,7 +166,7 @@ class VonMises(WedgeKernel):
     Parameters
     ----------
     kappa
-        The concentration. By default it is `(N / π)²`, which gives the angular variance of a cubic cake.
+        The concentration. By default it is `N² / 9`, which is about as selective as a cubic cake.
     orientations, sigma, flatness, window, subgroup
         As for `Cake`.
     """
@@ -182,7 +182,7 @@ class VonMises(WedgeKernel):
         subgroup: DiscreteSubgroup | None = None,
     ) -> None:
         super().__init__(orientations, subgroup, Band(sigma, flatness, window))
-        kappa = min((self.orientations / math.pi) ** 2, MAX_KAPPA) if kappa is None else kappa
+        kappa = min(self.orientations**2 / 9, MAX_KAPPA) if kappa is None else kappa
         self.kappa = as_number(kappa, "kappa", 0, MAX_KAPPA)
         self.profile = profile.von_mises(self.orientations, self.kappa)
 

@@ -36,7 +36,8 @@ class Profile:
         table = table - table.mean(1, keepdim=True)
         table[0] += 1 / order
         # Row r is the half step that starts at step r. Two turns are listed, so that no index needs wrapping.
-        self.order, self._table, self._jumps = order, table.mT.repeat(2, 1), terms == 1
+        self._table: Tensor = table.mT.repeat(2, 1)
+        self.order, self._jumps = order, terms == 1
 
     def __call__(self, angle: Tensor) -> Tensor:
         """Return the function at angles `(...)`."""

@@ -16,15 +16,18 @@ from equirom.lifting.transform.sampling import negated, sample_filters
 from equirom.lifting.transform.twins import Plan
 
 BLOCK = 1 << 18  # Samples transformed at once on a CPU, so that the work arrays stay in cache.
+PART = 1 << 16  # Samples in each part of a grid that is larger than half a block.
 DEVICE_BLOCK = 1 << 24  # An accelerator needs larger blocks to be kept busy.
 STAGGER = 4  # Rows a power of two apart evict each other from cache, which nearly doubles a transform's time.
+
+Planes = slice | list[int]
 
 
 class Batch(NamedTuple):
     """Transforms that are taken together, and the planes that get their values, or their two parts."""
 
     filters: Tensor
-    targets: list[slice | list[int]]
+    targets: list[Planes]
 
 
 class FilterBank(Operator):
@@ -46,6 +49,7 @@ class FilterBank(Operator):
             Batch(self.filters[i : i + self._width], _targets(groups[i : i + self._width]))
             for i in range(0, len(groups), self._width)
         ]
+        self._large = room == 1 and like.is_cpu and kernel.dim > 1
         self._first_spare = groups[(len(self._batches) - 1) * self._width][0]
 
     def forward(self, images: Tensor) -> Tensor:
@@ -61,35 +65,53 @@ class FilterBank(Operator):
     def _lift(self, images: Tensor, block: Tensor) -> None:
         """Fill a block of the score, `(image, N, *shape)`, from whole periods `(image, *period)`."""
         memory, count = self._work(block), block.shape[0]
-        (*others, last), (*inner, width) = self.extension.period, self.extension.shape
-        spectrum = _view(memory, 0, (last, count, *others))
+        (*others, last), inner = self.extension.period, self.extension.shape[:-1]
+        spectrum, start = _view(memory, 0, (last, count, *others)), count * self.volume
         self._spectrum(images, spectrum)
-        # NumPy takes a complex array apart twice as fast as torch.
-        planes: Any = block.numpy() if self.real and block.is_cpu else block
+        # Parts keep a large grid's temporary arrays small. Threads wait for each other, so they get fewer.
+        parts = math.ceil(self.volume / (PART * torch.get_num_threads() ** 2)) if self._large else 1
         for filters, targets in self._batches:
-            taken, start = filters.shape[0], count * self.volume
-            field = torch.mul(spectrum, filters, out=_view(memory, start, (taken, last, count, *others)))
-            if others:
-                field = torch.fft.ifftn(field, dim=self._others, norm="forward")
-                field = field if self.diagonal else field[self.extension.inside[:-1]]
-                lines = _view(memory, start, (count, taken, *inner), staggered=last)
-                field = lines.copy_(field.permute(2, 0, *range(3, field.ndim), 1))
-            else:
-                field = field.permute(2, 0, 1)
-            field = torch.fft.ifft(field, norm="forward")
-            field = field if self.diagonal else field[..., :width]
-            if self.real:
-                parts: Any = field.numpy() if block.is_cpu else field
-                planes[:, targets[0]] = parts.real
-                planes[:, targets[1]] = parts.imag[:, : _length(targets[1])]
-                del parts
-            else:
-                planes[:, targets[0]] = field
+            taken = filters.shape[0]
+            lines = _view(memory, start, (count, taken, *inner), staggered=last)
+            if parts == 1:
+                # The product shares its memory with the lines, which are written once it has been read.
+                product = _view(memory, start, (taken, last, count, *others))
+                self._first_pass(torch.mul(spectrum, filters, out=product), lines)
+                self._last_pass(lines, block, targets)
+                continue
+            for part in zip(
+                spectrum.chunk(parts), filters.chunk(parts, 1), lines.chunk(parts, -1), strict=True
+            ):
+                self._first_pass(part[0] * part[1], part[2])
+            for some, planes in zip(lines.chunk(parts, 2), block.chunk(parts, 2), strict=True):
+                self._last_pass(some, planes, targets)
         for target, source, conjugate in self.plan.runs:
             if conjugate:
                 torch.conj_physical(block[:, source], out=block[:, target])
             else:
                 block[:, target] = block[:, source]
+
+    def _first_pass(self, product: Tensor, lines: Tensor) -> None:
+        """Transform `(filter, last, image, *others)` along the others, into `(image, filter, *others, last)`."""
+        if self._others:
+            product = torch.fft.ifftn(product, dim=self._others, norm="forward")
+        if not self.diagonal:
+            product = product[self.extension.inside[:-1]]
+        lines.copy_(product.permute(2, 0, *range(3, product.ndim), 1))
+
+    def _last_pass(self, lines: Tensor, block: Tensor, targets: list[Planes]) -> None:
+        """Transform along the last axis, into these planes of `block`."""
+        field = torch.fft.ifft(lines, norm="forward")
+        if not self.diagonal:
+            field = field[..., : block.shape[-1]]
+        if not self.real:
+            block[:, targets[0]] = field
+            return
+        # NumPy takes a complex array apart twice as fast as torch.
+        pair: tuple[Any, Any] = (block.numpy(), field.numpy()) if block.is_cpu else (block, field)
+        planes, values = pair
+        planes[:, targets[0]] = values.real
+        planes[:, targets[1]] = values.imag[:, : _length(targets[1])]
 
     def _across(self, rows: Tensor) -> Tensor:
         """Finish a transform that has been taken along the last axis of `(image, *period)`."""
@@ -173,14 +195,14 @@ def _view(memory: Tensor, start: int, shape: tuple[int, ...], staggered: int = 0
     return memory.as_strided(shape, strides[1:], memory.storage_offset() + start)
 
 
-def _targets(groups: list[list[int]]) -> list[slice | list[int]]:
+def _targets(groups: list[list[int]]) -> list[Planes]:
     """Return the first and the second planes of the groups, as slices where they are evenly spaced."""
-    found: list[slice | list[int]] = []
+    found: list[Planes] = []
     for planes in ([group[i] for group in groups if len(group) > i] for i in (0, 1)):
         even = len(planes) > 0 and planes == list(range(planes[0], planes[-1] + 1, len(groups[0])))
         found.append(slice(planes[0], planes[-1] + 1, len(groups[0])) if even else planes)
     return found
 
 
-def _length(planes: slice | list[int]) -> int:
+def _length(planes: Planes) -> int:
     return len(planes if isinstance(planes, list) else range(planes.start, planes.stop, planes.step))

@@ -36,7 +36,7 @@ class Extension:
     def __init__(self, shape: Sequence[int], modes: Sequence[str], padding: int) -> None:
         self.shape, self.modes = tuple(shape), tuple(modes)
         self.period = tuple(_period(n, mode, padding) for n, mode in zip(shape, modes, strict=True))
-        self.inside = (..., *(slice(n) for n in shape))
+        self.inside: tuple[Any, ...] = (..., *(slice(n) for n in shape))
 
     def extend(self, images: Tensor) -> Tensor:
         """Return the period of each image, `(batch, *period)`."""

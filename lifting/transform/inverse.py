@@ -20,18 +20,16 @@ def least_squares(operator: Operator, score: Tensor, damping: float) -> Tensor:
         )
 
     def solve(planes: Tensor) -> Tensor:
-        return _solve(operator, planes, None, damping)
+        return _solve(operator, operator.adjoint(planes), damping)
 
     def adjoint(images: Tensor) -> Tensor:
-        return operator.forward(_solve(operator, None, images, damping))
+        return operator.forward(_solve(operator, images, damping))
 
     return linear(score, solve, adjoint, "score")
 
 
-def _solve(operator: Operator, score: Tensor | None, images: Tensor | None, damping: float) -> Tensor:
-    """Solve `(A*A + damping) f = A* score` or `= images`, by preconditioned conjugate gradients."""
-    residual = operator.adjoint(score) if score is not None else images
-    assert residual is not None
+def _solve(operator: Operator, residual: Tensor, damping: float) -> Tensor:
+    """Solve `(A*A + damping) f = residual`, by preconditioned conjugate gradients."""
     if not len(residual):
         return residual
     direction = operator.precondition(residual, damping)

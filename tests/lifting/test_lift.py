@@ -97,6 +97,7 @@ def test_every_shortcut_gives_the_plain_lift(orientations, shape, real, block):
     expected = torch.fft.ifft2(torch.fft.fft2(images)[:, :, None] * filters)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(bank, "BLOCK", block)
+        patch.setattr(bank, "PART", 30)
         patch.setattr("equirom.groups.tensors.CHUNK_ENTRIES", block)
         assert error(Lift(cake, real, "periodic")(images), expected.real if real else expected) < 1e-13
 
@@ -259,7 +260,7 @@ def test_large_images_take_the_compact_route_and_little_work_space():
     lift, images = Lift(kernel("cake"), boundary="periodic"), noise(1, 1, 768, 720, dtype=torch.float32)
     with Largest() as largest:
         score = lift(images)
-    assert largest.size == score.nbytes / 8
+    assert 0 < largest.size < score.nbytes / 50
     assert error(score.sum(2), images) < 1e-6
 
 
