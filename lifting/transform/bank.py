@@ -74,8 +74,8 @@ class FilterBank(Operator):
             taken = filters.shape[0]
             lines = _view(memory, start, (count, taken, *inner), staggered=last)
             if parts == 1:
-                # The product shares its memory with the lines, which are written once it has been read.
-                product = _view(memory, start, (taken, last, count, *others))
+                # The product can share the memory of the lines if a transform comes between them.
+                product = _view(memory, start, (taken, last, count, *others)) if others else None
                 self._first_pass(torch.mul(spectrum, filters, out=product), lines)
                 self._last_pass(lines, block, targets)
                 continue
