@@ -1,6 +1,7 @@
 """What the bases that are sums of modes share: their options, their checks and their sign convention."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -11,24 +12,28 @@ from equirom.bases.base import SteerableBasis
 from equirom.bases.snapshots import Snapshots, trajectories
 from equirom.bases.state import State
 from equirom.groups.grid import Grid
-from equirom.groups.tensors import as_count, chunks
+from equirom.groups.tensors import as_count, chunks, energy
 
 TOLERANCE = 1e-3
 MAX_SIZE = 32
 
 
 class ModalBasis(SteerableBasis):
-    """A basis whose fields are linear in the amplitudes.
+    """A basis whose fields are affine in the amplitudes.
 
     Attributes
     ----------
     modes
         One tensor `(rank, *space)` or `(rank, channel, *space)` per frame, orthonormal within the frame.
+    offsets
+        With `offset`, the field of amplitude 1 that each frame carries. Otherwise it is empty.
     grid
         The grid of the training data.
     """
 
-    def __init__(self, ranks: int | Sequence[int] | None, tolerance: float, max_size: int) -> None:
+    def __init__(
+        self, ranks: int | Sequence[int] | None, offset: bool, tolerance: float, max_size: int
+    ) -> None:
         listed = ranks.tolist() if hasattr(ranks, "tolist") else ranks  # type: ignore[union-attr]
         if listed is not None:
             listed = [
@@ -42,7 +47,9 @@ class ModalBasis(SteerableBasis):
         self._wanted: list[int] | None = listed
         self.tolerance: float = float(tolerance)
         self.max_size: int = as_count(max_size, "max_size")
+        self.offset = as_flag(offset, "offset")
         self.modes: list[Tensor] = []
+        self.offsets: list[Tensor] = []
         self.grid: Grid | None = None
 
     @property
@@ -55,17 +62,22 @@ class ModalBasis(SteerableBasis):
         return self
 
     def config(self) -> dict[str, Any]:
-        return {"ranks": self._wanted, "tolerance": self.tolerance, "max_size": self.max_size}
+        return {
+            "ranks": self._wanted,
+            "offset": self.offset,
+            "tolerance": self.tolerance,
+            "max_size": self.max_size,
+        }
 
     def export(self) -> dict[str, Any]:
-        return {"modes": self.modes, "grid": self.grid}
+        return {"modes": self.modes, "offsets": self.offsets, "grid": self.grid}
 
     def _training_runs(self, data: Snapshots | Sequence[Snapshots]) -> list[Snapshots]:
         runs = trajectories(data)
         count, points = sum(map(len, runs)), runs[0].fields[0].numel()
-        if self._wanted and sum(self._wanted) > min(count, points):
+        if self._wanted and (modes := sum(rank + self.offset for rank in self._wanted)) > min(count, points):
             raise ValueError(
-                f"ranks {self._wanted} ask for {sum(self._wanted)} modes, but {count} snapshots of {points} values "
+                f"ranks {self._wanted} ask for {modes} modes, but {count} snapshots of {points} values "
                 f"carry at most {min(count, points)}; lower the ranks, or give more snapshots"
             )
         return runs
@@ -107,8 +119,37 @@ class ModalBasis(SteerableBasis):
 
 def magnitude(runs: Sequence[Snapshots]) -> float:
     """Return the largest modulus, or 1 for zeros. Dividing by it keeps squares within range."""
-    parts = (run.fields[rows] for run in runs for rows in chunks(len(run), run.fields[0].numel()))
+    parts = (
+        fields[rows]
+        for fields in map(Snapshots.known_fields, runs)
+        for rows in chunks(len(fields), fields[0].numel())
+    )
     return max(float(part.abs().max()) for part in parts) or 1.0
+
+
+def as_flag(value: Any, name: str) -> bool:
+    """Return `value`, after making sure that it is True or False."""
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
+def relative_error(
+    decode: Callable[[State], Tensor],
+    states: Sequence[State],
+    runs: Sequence[Snapshots],
+    ignored: Sequence[Tensor] = (),
+) -> float:
+    """Return the relative error of states over the known samples, in their weights, leaving out any `ignored`."""
+    scale, loss, total = magnitude(runs), 0.0, 0.0
+    for i, (state, run) in enumerate(zip(states, runs, strict=True)):
+        for rows in chunks(len(run), run.fields[0].numel() // 4):
+            part = run[rows]
+            weights, fields = part.sample_weights(), part.known_fields()
+            roots = (1 if weights is None else weights.sqrt()) * (~ignored[i][rows] if ignored else 1)
+            loss += float(energy((decode(state[rows]) - fields) / scale * roots))
+            total += float(energy(fields / scale * roots))
+    return math.sqrt(loss / total) if total else 0.0
 
 
 def signed(amplitudes: Tensor, modes: Tensor) -> tuple[Tensor, Tensor]:

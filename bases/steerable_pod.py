@@ -1,218 +1,317 @@
 """Several frames, each with its own pose in a group and its own modes."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from equirom.bases.fitting.pipeline import STAGES, fit_frames
-from equirom.bases.fitting.placement import resampled, settle
-from equirom.bases.fitting.problem import Frame, Problem, all_modes, pieces, with_modes
-from equirom.bases.fitting.search.encoding import locate
-from equirom.bases.fitting.search.growth import Plan, latent_size
-from equirom.bases.fitting.sketching import narrowed, search_sketch
-from equirom.bases.fitting.timeline import Timeline
-from equirom.bases.modal import MAX_SIZE, TOLERANCE, ModalBasis, magnitude, signed
+from equirom.bases.fitting import encoding
+from equirom.bases.fitting.data.preparation import in_units, possible_components, suspects
+from equirom.bases.fitting.data.record import Record
+from equirom.bases.fitting.finish.canvases import centroid
+from equirom.bases.fitting.pipeline import STAGES, Request, Result, fit_record
+from equirom.bases.fitting.problem import Carrier, Frame
+from equirom.bases.fitting.search.growth import Plan
+from equirom.bases.fitting.search.scenes import own_action
+from equirom.bases.frames import FrameModes, shared_actions
+from equirom.bases.given import check_budget, frame_groups, known_paths
+from equirom.bases.modal import MAX_SIZE, TOLERANCE, ModalBasis, as_flag, relative_error
 from equirom.bases.progress import Progress
 from equirom.bases.snapshots import Snapshots
 from equirom.bases.state import State
 from equirom.groups.base import Group
-from equirom.groups.lie.translation import Translation
-from equirom.groups.low_rank import leading_svd
-from equirom.groups.tensors import as_tensor, chunks, energy
+from equirom.groups.canvas.action import CanvasAction
+from equirom.groups.canvas.samples import Rendered
+from equirom.groups.fields.action import FieldAction
+from equirom.groups.fields.components import as_components, as_json
+from equirom.groups.tensors import as_count, chunks
+
+ITERATIONS = 60
+LARGE_LEVEL = 1.0  # In spreads: a background that periodic frames would otherwise have to carry,
+FAINT_LEVEL = 1e-4  # and one that a canvas would have to cover the whole window for.
 
 
 class SteerablePOD(ModalBasis):
-    """The expansion `u(t) ≈ Σ_k L_{g_k(t)} Σ_j a_kj(t) φ_kj`, fitted by least squares.
+    """The expansion `u(t) ≈ level + Σ_k L_{g_k(t)} Σ_j a_kj(t) φ_kj`, fitted by weighted least squares.
 
     Poses that the fit finds start at the identity, so modes show the frames as in the first snapshot.
 
     Parameters
     ----------
     group
-        The group of the poses. By default it is the translations of the grid.
+        The group of the poses, or a list with one per frame, in which None stands still. By default it
+        is the translations of the grid.
     ranks
         The number of modes in each frame. If left out, frames and ranks are chosen as below.
     poses
-        Known poses `(time, frame, p)`, or a list of them with one per trajectory.
+        Known poses `(time, frame, p)`, or a list of them with one per trajectory. If the groups differ, a
+        list with one `(time, p_k)` per frame takes the place of each array.
     refine
         Whether known poses are only a first guess.
+    offset
+        Whether each frame also carries a field of amplitude 1, which its rank does not count.
+    components
+        How the channels mix as a frame turns: see `Group.transform`, or give a list for blocks of channels.
+        By default, one channel per axis is tried both as a vector and as scalars.
+    balance
+        Whether channels count alike whatever their units.
+    outliers
+        Whether to look for samples that are grossly wrong, and ignore them. By default, if any are evident.
     tolerance
         The error at which to stop adding frames and modes, relative to the data less their mean.
         The noise floor stops them too.
     max_size
         The largest latent size to choose: amplitudes plus pose coordinates.
+    max_iterations
+        The most steps of the last refinement.
     progress
         Whether to show a progress bar. By default it appears on a terminal, after one second.
 
     Attributes
     ----------
+    frames
+        Each frame's group, modes and offset, on its own canvas where it has one.
+    level
+        The constant `(channel,)` that belongs to no frame.
     error
-        The relative error on the training data.
+        The relative error on the training data, in their weights and without their outliers.
+    converged
+        False if the last refinement still gained when it reached `max_iterations`.
+    outliers
+        Per training trajectory, the samples that were ignored, or an empty list. They are not saved.
     reference
         The state of the first training trajectory, from which `encode` takes its first guess.
     """
 
     def __init__(
         self,
-        group: Group | None = None,
+        group: Group | Sequence[Group | None] | None = None,
         ranks: int | Sequence[int] | None = None,
         *,
         poses: Any = None,
         refine: bool = False,
+        offset: bool = False,
+        components: Any = None,
+        balance: bool = True,
+        outliers: bool | None = None,
         tolerance: float = TOLERANCE,
         max_size: int = MAX_SIZE,
+        max_iterations: int = ITERATIONS,
         progress: bool | None = None,
     ) -> None:
-        if not isinstance(group, Group | None):
-            raise TypeError(f"group must be a Group, such as group('translation'), got {group!r}")
-        super().__init__(ranks, tolerance, max_size)
-        self.group = self._template = group or Translation()
-        self._poses, self._refine, self._progress = poses, refine, progress
-        self.error, self.reference = 0.0, State(torch.zeros(1, 0))
+        super().__init__(ranks, offset, tolerance, max_size)
+        self._templates = frame_groups(group, self._wanted)
+        self.group = max(self._templates, key=lambda own: len(own.identity()))
+        self._poses, self._refine, self._progress = poses, as_flag(refine, "refine"), progress
+        self._components = None if components is None else as_components(components)
+        self._balance = as_flag(balance, "balance")
+        self._robust = None if outliers is None else as_flag(outliers, "outliers")
+        self._iterations = as_count(max_iterations, "max_iterations")
+        self.frames: list[FrameModes] = []
+        self.outliers: list[Tensor] = []
+        self.level, self._scales, self._misfit = torch.zeros(1), torch.ones(1), 0.0
+        self.error, self.converged, self.reference = 0.0, True, State(torch.zeros(1, 0))
+
+    def frame_group(self, frame: int) -> Group:
+        return self.frames[frame].group if self.frames else self._templates[frame % len(self._templates)]
 
     def fit_encode(self, data: Snapshots | Sequence[Snapshots]) -> list[State]:
         runs = self._training_runs(data)
-        group = self._template.for_grid(runs[0].grid)
-        like, lengths = runs[0].fields, [len(run) for run in runs]
-        if not group.continuous.dim:
-            raise ValueError(f"{group} cannot move anything; use the basis 'pod'")
-        paths = self._given_paths(group, lengths, like.device)
+        like, grid, record = runs[0].fields, runs[0].grid, Record.of(runs)
+        fitted = {template: template.for_grid(grid) for template in self._templates}
+        groups = [fitted[template] for template in self._templates]
+        paths = known_paths(self._poses, groups, self._wanted, record.lengths, self._refine, like.device)
+        outliers = suspects(record, self._robust)
+        components = possible_components(record, groups, self._components)
+        periodic = all(own_action(group, record, components[0]) for group in groups if group.continuous.dim)
+        record = in_units(
+            record, outliers, components[0], self._balance, LARGE_LEVEL if periodic else FAINT_LEVEL
+        )
+        tolerance = (
+            0
+            if self._wanted
+            else self.tolerance * (record if outliers is None else record.hiding(outliers)).variation()
+        )
+        plan = Plan(self._wanted, max(tolerance, 1e-12), self.max_size, new_frames=paths is None)
+        check_budget(plan, groups[0], len(paths or [None]), record)
+        request = Request(
+            groups, plan, paths, paths is None or self._refine, components, self.offset, self._iterations
+        )
         with Progress(STAGES, self._progress) as progress:
-            problem, scale = _problem(group, runs)
-            problem = replace(problem, moving=paths is None or self._refine, report=progress.report)
-            tolerance = max(self.tolerance * _variation(problem, runs[0]), 1e-12)
-            plan = Plan(self._wanted, tolerance, self.max_size, new_frames=paths is None)
-            least = [1] * (1 if paths is None else paths.shape[1])
-            if self._wanted is None and not plan.admits(least, problem):
-                raise ValueError(
-                    f"{len(least)} frames need a latent size of {latent_size(least, problem)} and as many snapshots "
-                    f"as frames, got max_size={self.max_size} and {sum(lengths)} snapshots; raise them"
-                )
-            frames, error = fit_frames(problem, group, lengths, plan, paths, progress)
-        amplitudes, modes = [], []
-        for frame in (frames := frames if paths is not None else self._ordered(frames)):
-            left, values, right = leading_svd(problem.action.synthesise(frame.modes).flatten(1), frame.rank)
-            own, shapes = signed(frame.amplitudes @ (left * values * scale), right)
-            amplitudes.append(own.to(like.dtype))
-            modes.append(shapes.to(like.dtype).reshape(frame.rank, *like.shape[1:]))
-        poses = [frame.poses.to(like.real.dtype, copy=True).split(lengths) for frame in frames]
-        parts = zip(torch.cat(amplitudes, dim=1).split(lengths), zip(*poses, strict=True), runs, strict=True)
-        states = [State(part, path, run.times) for part, path, run in parts]
-        self.group, self.grid, self.modes = group, runs[0].grid, modes
-        self.error, self.reference = error, states[0]
+            if paths is None and any(group.enclosing for group in groups):
+                request = _adjusted(record, request, outliers, progress)
+            result = fit_record(record, request, outliers, progress)
+        kept = [
+            FrameModes.of(request.group(k), *part, record.scales, grid)
+            for k, part in enumerate(result.frames)
+        ]
+        amplitudes = torch.cat([part for _, part in kept], dim=1).to(like.dtype).split(record.lengths)
+        poses = [
+            frame.poses.to(like.real.dtype, copy=True).split(record.lengths) for _, frame in result.frames
+        ]
+        states = [
+            State(a, g, run.times)
+            for a, g, run in zip(amplitudes, zip(*poses, strict=True), runs, strict=True)
+        ]
+        self.grid, self.frames = grid, [frame.to(like.dtype) for frame, _ in kept]
+        self.level = (record.level + result.level * record.scales).flatten().to(like.dtype)
+        self._scales, self._misfit = record.scales.flatten(), result.error
+        self.converged, self.reference = result.converged, states[0]
+        found = [] if result.outliers is None else result.outliers.split(record.lengths)
+        self.outliers = [part.view(run.fields.shape) for part, run in zip(found, runs, strict=False)]
+        self._describe(like.ndim > grid.ndim + 1)
+        same = not record.level.any() and bool((record.scales == record.scales.max()).all())
+        self.error = result.error if same else relative_error(self.decode, states, runs, self.outliers)
         return states
+
+    def _describe(self, channels: bool) -> None:
+        """Derive the public attributes that follow from the frames."""
+        views = [frame.at_identity(self._fitted_grid()) for frame in self.frames]
+        views = views if channels else [view[:, 0] for view in views]
+        self.modes, self.offsets = (
+            [view[self.offset :] for view in views],
+            [view[0] for view in views if self.offset],
+        )
+        self.group = max((frame.group for frame in self.frames), key=lambda own: len(own.identity()))
 
     def encode(self, data: Snapshots) -> State:
         self._check_data(data)
-        problem, scale = _problem(self.group, [data], self.modes[0].is_complex())
-        grid, modes = self._fitted_grid(), torch.cat(self.modes).to(problem.data)
-        modes = problem.action.analyse(modes.view(len(modes), -1, *grid.shape))
-        amplitudes = self.reference.amplitudes.to(modes)
-        amplitudes = amplitudes / amplitudes.abs().max().clamp_min(1e-300)
-        sketch = search_sketch(problem, modes * energy(amplitudes, 0).sqrt()[:, None], 1e-4)
+        grid, record = self._fitted_grid(), Record.of([data], self.modes[0].is_complex())
+        outliers, like = suspects(record, self._robust), record.level
+        # Snapshots may be far larger or smaller than the training data were.
+        record = replace(
+            record,
+            level=self.level.to(like).view_as(like),
+            scales=self._scales.to(record.scales).view_as(like),
+        )
+        size = max(float(record.values(rows).abs().max()) for rows in record.pieces()) or 1.0
+        record, rendered, trained = (
+            replace(record, scales=record.scales * size),
+            dict[FieldAction, FieldAction](),
+            [],
+        )
         parts = (
+            shared_actions(self.frames, grid, like),
             self.reference.frame_poses,
-            amplitudes.split(self.ranks, 1),
-            sketch.restrict(modes).split(self.ranks),
+            self.reference.amplitudes.split(self.ranks, 1),
         )
-        trained = [Frame(poses.to(problem.widths), *rest) for poses, *rest in zip(*parts, strict=True)]
-        coarse = replace(narrowed(problem, sketch), widths=sketch.action.widths(all_modes(trained)))
-        expected = resampled(problem.group, trained, self.reference.times, data.times)
-        frames = with_modes(locate(coarse, trained, self.error, expected), modes)
-        # Whole steps must be counted before the amplitudes are final.
-        frames = [replace(frame, poses=self.group.nearest(frame.poses)) for frame in frames]
-        problem = replace(problem, widths=coarse.widths, moving=self.group is problem.group)
-        done = [settle(piece.problem, piece.frames, 4)[0] for piece in pieces(problem, frames)]
+        for frame, action, poses, amplitudes in zip(self.frames, *parts, strict=True):
+            weights = frame.weights(amplitudes.to(like))
+            sizes = weights.abs().amax(0).clamp_min(1e-9 * weights.abs().max() + 1e-300)
+            modes = action.analyse(frame.shapes(like) * (sizes.view(-1, 1, *[1] * grid.ndim) / record.scales))
+            shown = rendered.setdefault(
+                action, Rendered(action, record.fields.shape[1:]) if action.searchable else action
+            )
+            carrier = Carrier(frame.group.continuous, shown, action.widths(modes), moving=True)
+            trained.append(
+                (carrier, Frame(poses.to(record.scales), weights / sizes, modes, self.offset), sizes)
+            )
+        groups, placed = [frame.group for frame in self.frames], [part[:2] for part in trained]
+        found = encoding.encode(
+            record, data.times, groups, placed, self.reference.times, self._misfit, outliers
+        )
         dtype = torch.promote_types(data.fields.dtype, self.modes[0].dtype)
-        found = torch.cat([torch.cat([frame.amplitudes for frame in part], dim=1) for part in done]) * scale
-        poses = [torch.cat([f.poses for f in frame]).to(dtype.to_real()) for frame in zip(*done, strict=True)]
-        return State(found.to(dtype), poses, data.times)
-
-    def decode(self, state: State) -> Tensor:
-        self._check_state(state, frames=len(self.modes))
-        grid, dtype = self._fitted_grid(), torch.promote_types(self.modes[0].dtype, state.amplitudes.dtype)
-        modes = torch.cat(self.modes).to(state.amplitudes.device, dtype)
-        fields = modes.new_empty(len(state), *modes.shape[1:])
-        modes = modes.view(len(modes), -1, *grid.shape)
-        action = self.group.action(grid, modes[0])
-        paths = [self.group.check(path, "poses") for path in state.frame_poses]
-        parts = (
-            paths,
-            state.amplitudes.to(dtype).split(self.ranks, 1),
-            action.analyse(modes).split(self.ranks),
+        amplitudes = torch.cat(
+            [(f.amplitudes * part[2])[:, self.offset :] for f, part in zip(found, trained, strict=True)], 1
         )
-        for rows in chunks(len(state), action.size):
-            moved = (action.at(g[rows]).apply(a[rows] @ phi) for g, a, phi in zip(*parts, strict=True))
-            fields[rows] = action.synthesise(sum(moved, start=next(moved))).reshape(fields[rows].shape)
-        return fields
+        return State(amplitudes.to(dtype), [frame.poses.to(dtype.to_real()) for frame in found], data.times)
+
+    def decode(self, state: State, frames: Sequence[int] | int | None = None) -> Tensor:
+        """Return the fields of a state, or those of some of its `frames` alone, which leaves out the level."""
+        self._check_state(state, frames=len(self.frames))
+        grid, dtype = self._fitted_grid(), torch.promote_types(self.modes[0].dtype, state.amplitudes.dtype)
+        amplitudes = state.amplitudes.to(dtype)
+        fields = amplitudes.new_zeros(len(state), self.frames[0].modes.shape[1], *grid.shape)
+        actions, parts = shared_actions(self.frames, grid, fields), amplitudes.split(self.ranks, 1)
+        teams = dict[FieldAction, list[tuple[Tensor, Tensor, Tensor]]]()
+        for k in self._chosen(frames):
+            frame, action = self.frames[k], actions[k]
+            path = frame.group.check(state.frame_poses[k], "poses")
+            teams.setdefault(action, []).append(
+                (path, frame.weights(parts[k]), action.analyse(frame.shapes(fields)))
+            )
+        for action, team in teams.items():
+            for rows in chunks(len(state), max(action.size, fields.shape[1:].numel())):
+                moved = (action.at(g[rows]).apply(a[rows] @ phi) for g, a, phi in team)
+                fields[rows] += action.render(sum(moved, start=next(moved)))
+        if frames is None and self.level.any():
+            fields += self.level.to(fields).view(-1, *[1] * grid.ndim)
+        return fields.view(len(state), *self.modes[0].shape[1:])
+
+    def tangents(self, state: State) -> Tensor:
+        self._check_state(state, frames=len(self.frames))
+        amplitudes = state.amplitudes.to(torch.promote_types(self.modes[0].dtype, state.amplitudes.dtype))
+        parts = self.frames, shared_actions(self.frames, self._fitted_grid(), amplitudes), state.frame_poses
+        modes, slides = [], []
+        for frame, action, poses, own in zip(*parts, amplitudes.split(self.ranks, 1), strict=True):
+            shapes, motion = action.analyse(frame.shapes(amplitudes)), action.at(poses)
+            modes.append(action.render(motion.apply(shapes[self.offset :, None])))
+            if poses.shape[1]:
+                slides.append(
+                    action.render(
+                        motion.apply(frame.weights(own) @ action.generators(shapes).transpose(0, 1))
+                    )
+                )
+        modes += [1j * part for part in modes if part.is_complex()]
+        return torch.cat([*modes, *slides]).transpose(0, 1).reshape(len(state), -1, *self.modes[0].shape[1:])
+
+    def _chosen(self, frames: Sequence[int] | int | None) -> Sequence[int]:
+        count = len(self.frames)
+        chosen = range(count) if frames is None else frames if isinstance(frames, Sequence) else [frames]
+        if any(k not in range(-count, count) for k in chosen):
+            raise ValueError(f"frames must be indices below {count}, got {frames!r}")
+        return chosen
 
     def config(self) -> dict[str, Any]:
-        return super().config() | {"group": self._template}
+        return super().config() | {
+            "group": self._templates if len(self._templates) > 1 else self._templates[0],
+            "components": None if self._components is None else as_json(self._components),
+            "balance": self._balance,
+            "outliers": self._robust,
+            "max_iterations": self._iterations,
+        }
 
     def export(self) -> dict[str, Any]:
-        frames = [{"group": self.group, "modes": modes} for modes in self.modes]
-        return {"frames": frames, "grid": self.grid, "error": self.error, "reference": self.reference}
+        return {
+            "frames": [frame.exported() for frame in self.frames],
+            "channels": bool(self.modes) and self.modes[0].ndim > self._fitted_grid().ndim + 1,
+            "units": {"level": self.level, "scales": self._scales, "misfit": self._misfit},
+        } | {name: getattr(self, name) for name in ("grid", "error", "converged", "reference")}
 
     def restore(self, exported: dict[str, Any]) -> None:
-        frames = exported.pop("frames")
-        super().restore(
-            exported | {"group": frames[0]["group"], "modes": [frame["modes"] for frame in frames]}
-        )
-
-    def _given_paths(self, group: Group, lengths: Sequence[int], device: torch.device) -> Tensor | None:
-        """Return the known poses of all trajectories, `(time, frame, p)`."""
-        if self._poses is None:
-            return None
-        listed = isinstance(self._poses, list | tuple) and len(self._poses) and np.ndim(self._poses[0]) == 3
-        parts = [as_tensor(part, "poses").detach() for part in (self._poses if listed else [self._poses])]
-        frames = len(self._wanted) if self._wanted else parts[0].shape[1] if parts[0].ndim == 3 else 1
-        expected = [(length, frames, len(group.identity())) for length in lengths]
-        if (shapes := [tuple(part.shape) for part in parts]) != expected or not frames:
-            raise ValueError(
-                f"poses must have shape (time, frame, p) = {', '.join(map(str, expected))}, with one frame per "
-                f"rank and one array per trajectory, got {', '.join(map(str, shapes))}"
-            )
-        paths = torch.cat(parts)
-        if paths.is_complex() or not paths.isfinite().all():
-            raise ValueError(
-                "poses must be real and finite; fill the gaps, or leave poses out to have them found"
-            )
-        paths = paths.to(device, torch.float64)
-        if not self._refine and not torch.allclose(
-            group.nearest(paths), paths, 1e-5, 1e-5 * float(paths.abs().max())
-        ):
-            raise ValueError(f"poses must be elements of {group}; round them, or pass refine=True")
-        return paths
-
-    def _ordered(self, frames: list[Frame]) -> list[Frame]:
-        """Return the frames in the order of the given ranks, and otherwise strongest first."""
-        left = sorted(frames, key=lambda frame: -round(float(energy(frame.modes)), 9))
-        return [left.pop([frame.rank for frame in left].index(rank)) for rank in self._wanted or []] or left
+        frames, grid = exported.pop("frames"), exported["grid"]
+        self.frames = [FrameModes.restored(frame, grid) for frame in frames]
+        if "units" not in exported:  # Format 1 had no level, and weighed channels as they were.
+            zeros = frames[0]["modes"].new_zeros(self.frames[0].modes.shape[1])
+            exported["units"] = {"level": zeros, "scales": zeros.real + 1, "misfit": exported["error"]}
+            exported["channels"] = frames[0]["modes"].ndim > grid.ndim + 1
+        units, channels = exported.pop("units"), exported.pop("channels")
+        self.level, self._scales, self._misfit = units["level"], units["scales"], units["misfit"]
+        super().restore(exported)
+        if self.frames:
+            self._describe(channels)
 
 
-def _problem(group: Group, runs: Sequence[Snapshots], complex_modes: bool = False) -> tuple[Problem, float]:
-    """Return the snapshots as a problem of unit norm in double precision, and the norm."""
-    like = runs[0].channel_fields[0]
-    dtype = torch.complex128 if complex_modes or like.is_complex() else torch.float64
-    action, scale = group.action(runs[0].grid, like.to(dtype)), magnitude(runs)
-    data = like.new_empty(sum(map(len, runs)), action.size, dtype=dtype)
-    for run, part in zip(runs, data.split([len(run) for run in runs]), strict=True):
-        for rows in chunks(len(run), action.size):
-            part[rows] = action.analyse(run.channel_fields[rows].to(dtype) / scale)
-    norm = float(energy(data).sqrt()) or 1.0
-    data /= norm
-    timeline, lie = Timeline.joining([run.times for run in runs], data.device), group.continuous
-    widths = data.real.new_ones(lie.dim)  # Sketches measure their own.
-    return Problem(lie, action, data, timeline, widths, action.noise(data), moving=True), scale * norm
-
-
-def _variation(problem: Problem, like: Snapshots) -> float:
-    """Return the share of the data's norm that is left once each channel's mean is taken out."""
-    mean = problem.action.synthesise(problem.data.mean(0)[None]).flatten(2).mean(2)
-    constant = float(energy(mean)) * math.prod(like.grid.shape) * len(problem.data)
-    return math.sqrt(max(1 - constant / problem.energy, 0))
+def _adjusted(record: Record, request: Request, outliers: Tensor | None, progress: Progress) -> Request:
+    """Fit in the enclosing groups, and return the request for the groups and poses that this suggests."""
+    wider = {group: group.enclosing or group for group in request.groups}
+    first: Result = fit_record(
+        record, replace(request, groups=[wider[g] for g in request.groups]), outliers, progress
+    )
+    groups, paths = [], []
+    for k, (carrier, frame) in enumerate(first.frames):
+        group, path = request.group(k), frame.poses
+        if isinstance(carrier.action, CanvasAction):
+            group, path = group.adjusted(path, centroid(carrier.action, frame))
+        groups.append(group)
+        paths.append(path)
+    ranks = [frame.rank - frame.offset for _, frame in first.frames]
+    return replace(
+        request,
+        groups=groups,
+        paths=paths,
+        plan=replace(request.plan, ranks=ranks, new_frames=False),
+        anchor=True,
+    )

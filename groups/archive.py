@@ -14,7 +14,7 @@ from torch import Tensor
 
 from equirom.groups.storage import Storable, atomic_path
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_DEPTH = 64  # Real models nest about ten levels deep.
 
 Builder = Callable[[dict[str, Any], dict[str, Any]], Storable]
@@ -68,7 +68,7 @@ def read_archive(path: str | os.PathLike[str], build: Builder) -> Any:
         ) from error
     if (version := metadata.get("equirom_format")) is None:
         raise ValueError(f"{path} holds tensors but is not an equirom model; give a file that fit saved")
-    if version != str(FORMAT_VERSION):
+    if version not in map(str, range(1, FORMAT_VERSION + 1)):
         raise ValueError(f"{path} has format version {version}, newer than {FORMAT_VERSION}; upgrade equirom")
     if metadata.get("crc32") != _checksum(metadata.get("tree", ""), tensors):
         raise ValueError(f"{path} is damaged: its checksum does not match; copy it again, or fit again")

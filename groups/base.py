@@ -19,6 +19,16 @@ if TYPE_CHECKING:
 CATCH_ALL = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
+def _key(value: Any) -> Any:
+    """Return a hashable form of a configuration. Unknown objects equal only themselves."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, dict | list | tuple):
+        return tuple(map(_key, value.items() if isinstance(value, dict) else value))
+    if isinstance(value, Group):
+        return value.signature
+    return value if isinstance(value, str | int | float | None) else id(value)
+
+
 class Group(Storable, ABC):
     """A group that acts on points, and through them on fields: `L_g f(x) = ρ(g) f(g⁻¹x)`."""
 
@@ -45,6 +55,18 @@ class Group(Storable, ABC):
     def for_grid(self, grid: Grid) -> Self:
         """Return this group with any settings that were left open taken from `grid`."""
         return self
+
+    @property
+    def enclosing(self) -> "Group | None":
+        """A larger group in which to fit first, if a setting of this one is to be found from the data."""
+        return None
+
+    def adjusted(self, path: Tensor, point: Tensor) -> tuple["Group", Tensor]:
+        """Return this group with that setting decided, and its poses along a path `(time, p)` in `enclosing`.
+
+        `point` is where the structure that follows the path lies at the identity.
+        """
+        return self, path
 
     def action(self, grid: Grid, like: Tensor) -> FieldAction:
         """Return the action on fields shaped, typed and placed like `like`, `(channel, *space)`.
@@ -118,6 +140,14 @@ class Group(Storable, ABC):
                 "constructor takes; return every argument from config(), or build the group by name"
             )
         return config
+
+    @property
+    def signature(self) -> Any:
+        """A key that equal groups share. A group whose settings are not all known equals only itself."""
+        try:
+            return type(self), _key(self.saved_config())
+        except TypeError:
+            return id(self)
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{key}={value!r}" for key, value in self.config().items() if value is not None)

@@ -1,5 +1,6 @@
 """Rectilinear grids."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,12 +25,18 @@ class Grid(Storable):
         Whether the field wraps around: one flag for all axes, or one per axis.
     names
         Labels of the axes, for reports and files.
+    periods
+        One entry per axis: the period of an unevenly spaced periodic axis, or None.
     """
 
     kind = "grid"
 
     def __init__(
-        self, *axes: Any, periodic: bool | Sequence[bool] = False, names: Sequence[str] | None = None
+        self,
+        *axes: Any,
+        periodic: bool | Sequence[bool] = False,
+        names: Sequence[str] | None = None,
+        periods: Sequence[float | None] | None = None,
     ) -> None:
         if not axes:
             raise ValueError("Grid needs one coordinate vector per axis, got none")
@@ -49,6 +56,14 @@ class Grid(Storable):
         self.names = tuple(default_names if names is None else map(str, names))
         if len(self.names) != self.ndim:
             raise ValueError(f"names must label each of the {self.ndim} axes, got {names!r}")
+        self._periods = [None if p is None else float(p) for p in periods or [None] * self.ndim]
+        if len(self._periods) != self.ndim or not all(
+            p is None or abs(x[-1] - x[0]) < p < math.inf
+            for p, x in zip(self._periods, self.axes, strict=True)
+        ):
+            raise ValueError(
+                f"periods must hold None or a length above its span for each axis, got {periods!r}"
+            )
 
     @property
     def ndim(self) -> int:
@@ -60,21 +75,48 @@ class Grid(Storable):
         """The number of points along each axis."""
         return tuple(len(axis) for axis in self.axes)
 
+    def _unevenness(self, axis: int) -> float:
+        """Return how many cells an axis strays from even spacing."""
+        x = self.axes[axis]
+        cells = (x - x[0]) / (x[-1] - x[0]) * (len(x) - 1)
+        return float((cells - torch.arange(len(x))).abs().max())
+
+    def is_even(self, axis: int) -> bool:
+        """Return whether an axis is evenly spaced."""
+        return self._unevenness(axis) <= CELL_TOLERANCE
+
+    def is_circle(self, axis: int) -> bool:
+        """Return whether an axis is periodic and evenly spaced, so that Fourier series serve it."""
+        return self.periodic[axis] and self.is_even(axis)
+
     def spacing(self, axis: int) -> float:
         """Return the signed step of an evenly spaced axis."""
-        x = self.axes[axis]
-        step = float(x[-1] - x[0]) / (len(x) - 1)
-        deviation = float((x - x[0] - step * torch.arange(len(x), dtype=x.dtype)).abs().max())
-        if deviation > CELL_TOLERANCE * abs(step):
+        if not self.is_even(axis):
             raise ValueError(
-                f"grid axis {self.names[axis]!r} is unevenly spaced (by {deviation / abs(step):.2g} cells), "
+                f"grid axis {self.names[axis]!r} is unevenly spaced (by {self._unevenness(axis):.2g} cells), "
                 "and a group can only move fields along even axes; resample the field"
             )
-        return step
+        return float(self.axes[axis][-1] - self.axes[axis][0]) / (self.shape[axis] - 1)
 
     def period(self, axis: int) -> float:
-        """Return the length after which an evenly spaced axis repeats."""
-        return abs(self.spacing(axis)) * self.shape[axis]
+        """Return the length after which an axis repeats, if it does.
+
+        On an uneven axis it is `periods`, if that was given. Otherwise the gap from the last point back to
+        the first is the mean of the gaps beside it.
+        """
+        x = self.axes[axis]
+        if self.is_even(axis):
+            return abs(self.spacing(axis)) * len(x)
+        return self._periods[axis] or abs(float(x[-1] - x[0] + x.diff()[[0, -1]].mean()))
+
+    def weights(self) -> Tensor:
+        """Return the volume of each point's cell, `shape`: the weights of the trapezoid rule."""
+        total = torch.ones((), dtype=torch.float64)
+        for axis, x in enumerate(self.axes):
+            ends = x.new_tensor([self.period(axis) - abs(x[-1] - x[0]) if self.periodic[axis] else 0])
+            gaps = torch.cat([ends, x.diff().abs(), ends])
+            total = total[..., None] * (gaps[1:] + gaps[:-1]) / 2
+        return total
 
     def points(self) -> Tensor:
         """Return the coordinates of all points, `(*shape, ndim)`."""
@@ -88,7 +130,8 @@ class Grid(Storable):
         )
 
     def config(self) -> dict[str, Any]:
-        return {"axes": list(self.axes), "periodic": list(self.periodic), "names": list(self.names)}
+        stated = {"periods": self._periods} if any(self._periods) else {}
+        return {"axes": list(self.axes), "periodic": list(self.periodic), "names": list(self.names)} | stated
 
     def __repr__(self) -> str:
         parts = (

@@ -7,12 +7,12 @@ from functools import partial
 from typing import Any
 
 from equirom.bases.state import State
+from equirom.groups.archive import class_path, read_archive
 from equirom.groups.grid import Grid
 from equirom.lifting.kernel import LiftingKernel
 from equirom.plugins.lookup import INTERFACES, build, classes_in
 from equirom.plugins.plugin import Plugin, Provider, canonical, signature
 from equirom.plugins.registry import installed, providers, troubles
-from equirom.roms.archive import class_path, read_archive
 from equirom.roms.base import ReducedModel
 
 Location = str | os.PathLike[str]

@@ -13,10 +13,10 @@ from torch import Tensor
 from equirom.bases.base import SteerableBasis
 from equirom.bases.snapshots import Snapshots, trajectories
 from equirom.bases.state import State
+from equirom.groups.archive import write_archive
 from equirom.groups.grid import Grid
 from equirom.groups.storage import Storable
 from equirom.groups.tensors import as_vector
-from equirom.roms.archive import write_archive
 from equirom.roms.conditions import Conditions, Start, input_batch, parameter_batch, stacked
 from equirom.roms.sensitivity import tied_to_field
 

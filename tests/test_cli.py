@@ -82,7 +82,6 @@ def test_kdv_needs_no_options(shared_data):
         ("fit cut.npz", "truncated"),
         ("fit pair.npz --ranks 30,30", "lower the ranks"),
         ("fit pair.npz --ranks one", "whole numbers"),
-        ("fit pair.npz --periodic no", "not periodic"),
         ("fit pair.npz --periodic maybe", "yes or no"),
         ("fit pair.npz --group nothing", "translation"),
         ("fit pair.npz --until -1", "before the first time"),

@@ -25,6 +25,8 @@ ROUND_OFF = 1e-14
 
 def localised(action: FieldAction, gram: Tensor, modes: Tensor, error: float) -> Tensor:
     """Return the sparsest modes among those that data of unit norm, fitted to `error`, cannot tell apart."""
+    if not action.decouples:
+        return modes
     values, vectors = torch.linalg.eigh(gram)
     floor = max(ROUND_OFF, -3 * float(values.min()))
     for doubt in DOUBTS:
@@ -44,7 +46,7 @@ def steadied(fit: Fit) -> Fit:
     Opposite backgrounds in two frames let tiny wiggles of their amplitudes fit a little of the residual.
     Those wiggles then make the backgrounds look decided.
     """
-    if fit.error**2 < ROUND_OFF:
+    if fit.error**2 < ROUND_OFF or not fit.problem.action.decouples:
         return fit
     values, vectors = torch.linalg.eigh(fit.mode_gram)
     undecided = values < DOUBTS[0] * min(fit.error, 0.01) ** 2

@@ -48,7 +48,7 @@ def choose(condition: Tensor, these: Sequence[Frame], those: Sequence[Frame]) ->
     """Return the rows of `these` where `condition` holds, and of `those` elsewhere."""
     rows = condition[:, None]
     return [
-        Frame(a.poses.where(rows, b.poses), a.amplitudes.where(rows, b.amplitudes), b.modes)
+        Frame(a.poses.where(rows, b.poses), a.amplitudes.where(rows, b.amplitudes), b.modes, b.offset)
         for a, b in zip(these, those, strict=True)
     ]
 
@@ -107,7 +107,7 @@ def _proposals(fit: Fit, patterns: Sequence[Tensor], seed: int) -> Iterator[Tens
     def placed(current: Tensor, k: int, fields: Tensor, choices: int) -> Iterator[Tensor]:
         for peak in find_peaks(problem, fields, patterns[k], choices).poses.unbind(1):
             moved = current.clone()
-            moved[:, k] = problem.step(poses[:, k], problem.offsets(poses[:, k], peak))
+            moved[:, k] = problem.group.compose(poses[:, k], problem.toward(poses[:, k], peak))
             yield moved
 
     # Overlapping structures have minima that lie closer together than the peaks of a correlation.

@@ -14,16 +14,19 @@ from equirom.groups.tensors import chunks, energy
 
 EXACT = 1e-13  # A relative error at which round-off takes over.
 MAX_RIDGE = 0.03
-MIN_RIDGE = 1e-11  # Above the round-off of sums over a million snapshots.
 
 
 @dataclass(frozen=True)
 class Frame:
-    """Poses `(time, p)`, amplitudes `(time, rank)` and modes `(rank, size)`."""
+    """Poses `(time, p)`, amplitudes `(time, rank)` and modes `(rank, size)`.
+
+    With `offset`, the first amplitude is a constant that the fit leaves alone.
+    """
 
     poses: Tensor
     amplitudes: Tensor
     modes: Tensor
+    offset: bool = False
 
     @property
     def rank(self) -> int:
@@ -35,7 +38,7 @@ class Frame:
 
     def rows(self, index: slice | Tensor) -> "Frame":
         """Return the frame at some of the times."""
-        return Frame(self.poses[index], self.amplitudes[index], self.modes)
+        return Frame(self.poses[index], self.amplitudes[index], self.modes, self.offset)
 
     def terms(self, index: slice | list[int]) -> "Frame":
         """Return the frame with some of its modes."""
@@ -50,50 +53,115 @@ class Frame:
         """Return the same field from orthonormal amplitudes and orthogonal modes, strongest first."""
         amplitudes, triangle = torch.linalg.qr(self.amplitudes)
         modes = triangle @ self.modes
-        if self.rank > 1:
-            turn = torch.linalg.eigh(modes @ modes.mH).eigenvectors.flip(1)
+        if len(free := modes[self.offset :]) > 1:
+            turn = torch.linalg.eigh(free @ free.mH).eigenvectors.flip(1)
+            turn = torch.block_diag(turn.new_ones(1, 1), turn) if self.offset else turn
             amplitudes, modes = amplitudes @ turn, turn.mH @ modes
-        return Frame(self.poses, amplitudes.contiguous(), modes)
+        return Frame(self.poses, amplitudes.contiguous(), modes, self.offset)
 
 
 @dataclass(frozen=True)
-class Problem:
-    """Snapshots as coefficients `(time, size)`, and how they can move.
+class Carrier:
+    """How a frame moves.
 
     Attributes
     ----------
     widths
         The size of a typical structure along each Lie algebra direction: the unit of all pose errors.
-    noise
-        The energy of white noise in one coefficient.
     moving
         Whether poses may change.
-    caution
-        Times the squared error, the price of frames' own energy. It keeps them from cancelling each other.
-    gains
-        The filter that has been applied to the data, if any.
-    report
-        Called with the error after each step of the solver.
     """
 
     group: LieGroup
     action: FieldAction
+    widths: Tensor
+    moving: bool
+
+    @property
+    def home(self) -> Tensor:
+        """The pose of a frame that stands still."""
+        return self.group.identity().to(self.widths) if self.action.home is None else self.action.home
+
+    def offsets(self, g: Tensor, h: Tensor) -> Tensor:
+        """Return the shortest way from `g` to `h`, in widths."""
+        gap = self.group.between(g, self.action.nearest_copy(g, h))
+        return self.action.shortest(self.group.log(gap)) / self.widths
+
+    def toward(self, g: Tensor, h: Tensor) -> Tensor:
+        """Return the least element `s` for which `g s` moves fields as `h` does."""
+        gap = self.group.principal(self.group.between(g, self.action.nearest_copy(g, h)))
+        velocity = self.group.log(gap)
+        return self.group.step(gap, self.action.shortest(velocity) - velocity)
+
+    def step(self, g: Tensor, offsets: Tensor) -> Tensor:
+        """Return `g` advanced by `offsets`, in widths."""
+        return self.action.tamed(self.group.step(g, offsets * self.widths), g)
+
+    def develop(self, path: Tensor) -> Tensor:
+        """Return a path `(time, ..., p)` unrolled into the Lie algebra, in widths."""
+        return self.group.develop(path) / self.widths
+
+
+@dataclass(frozen=True)
+class Problem(Carrier):
+    """Snapshots as coefficients `(time, size)`, and how frames move through them.
+
+    While frames are searched for, they all move as the problem itself says.
+
+    Attributes
+    ----------
+    noise
+        The energy of white noise in one coefficient.
+    caution
+        Times the squared error, the price of frames' own energy. It keeps them from cancelling each other.
+    gains
+        The filter that has been applied to the data, if any.
+    floor
+        The relative error that even the right frames would leave, because the data were simplified.
+    effort
+        The most rounds of repairs, and of restarts after the first, that a search may take.
+    carriers
+        One per frame, if the frames move in ways of their own. The data are then plain samples.
+    roots
+        The roots of the samples' weights, `(time or 1, size)`. The data have been multiplied by them.
+    report
+        Called with the error after each step of the solver.
+    """
+
     data: Tensor
     timeline: Timeline
-    widths: Tensor
     noise: float
-    moving: bool
     caution: float = 1.0
     gains: Tensor | None = None
+    floor: float = 0.0
+    effort: int = 5
+    carriers: tuple[Carrier, ...] = ()
+    roots: Tensor | None = None
     report: Callable[[float], None] = lambda error: None
 
     @cached_property
     def energy(self) -> float:
         return max(float(energy(self.data)), 1e-300)
 
+    def carrier(self, k: int) -> Carrier:
+        """Return how frame `k` moves."""
+        return self.carriers[k] if self.carriers else self
+
+    def weighed(self, samples: Tensor, rows: slice = slice(None)) -> Tensor:
+        """Multiply samples `(..., time, size)` by the roots of their weights."""
+        return samples if self.roots is None else samples * self._roots(rows)
+
+    def _roots(self, rows: slice | Tensor) -> Tensor:
+        assert self.roots is not None
+        return self.roots if len(self.roots) == 1 else self.roots[rows]
+
+    def part(self, rows: slice | Tensor) -> "Problem":
+        """Return the problem at some of the times, for work that needs no timeline."""
+        return replace(self, data=self.data[rows], roots=None if self.roots is None else self._roots(rows))
+
     def rows(self, index: slice | Tensor) -> "Problem":
         """Return the problem at some of the times."""
-        return replace(self, data=self.data[index], timeline=Timeline(self.timeline.times[index]))
+        return replace(self.part(index), timeline=Timeline(self.timeline.times[index]))
 
     def whitened(self, floor: float) -> "Problem":
         """Return the problem with its spectrum evened out: the same exact solution, but other local minima."""
@@ -102,21 +170,9 @@ class Problem:
         data, noise = self.data * gains, self.noise * float(gains.square().mean())
         return replace(self, data=data, widths=self.action.widths(data), noise=noise, gains=gains)
 
-    def offsets(self, g: Tensor, h: Tensor) -> Tensor:
-        """Return the shortest way from `g` to `h`, in widths."""
-        return self.action.shortest(self.group.log(self.group.between(g, h))) / self.widths
-
-    def step(self, g: Tensor, offsets: Tensor) -> Tensor:
-        """Return `g` advanced by `offsets`, in widths."""
-        return self.group.step(g, offsets * self.widths)
-
-    def develop(self, path: Tensor) -> Tensor:
-        """Return a path `(time, ..., p)` unrolled into the Lie algebra, in widths."""
-        return self.group.develop(path) / self.widths
-
     def standing(self) -> Tensor:
-        """Return the path that stays at the identity."""
-        return self.group.identity().to(self.widths).repeat(len(self.data), 1)
+        """Return the path that stays at home."""
+        return self.home.repeat(len(self.data), 1)
 
     def distances(self, paths: Tensor, others: Tensor) -> Tensor:
         """Return how far each of `paths` strays from each of `others`, in widths and up to an offset."""
@@ -150,9 +206,11 @@ class Problem:
 class Fit:
     """Frames, and what they leave of a problem's data."""
 
+    converged = True  # False if the refinement that made it ran out of steps.
+
     def __init__(self, problem: Problem, frames: Sequence[Frame], motions: Sequence[Motion] | None = None):
         self.problem, self.frames = problem, list(frames)
-        self.motions = list(motions or (problem.action.at(frame.poses) for frame in frames))
+        self.motions = list(motions or (problem.carrier(k).action.at(f.poses) for k, f in enumerate(frames)))
         self.residual = problem.data - self.superpose([f.field() for f in frames]) if frames else problem.data
         self.loss = float(energy(self.residual))
 
@@ -177,39 +235,77 @@ class Fit:
         return self.problem.caution * min(MAX_RIDGE, structured / self.problem.energy)
 
     def superpose(self, fields: Sequence[Tensor]) -> Tensor:
-        """Move one field per frame by that frame's poses, and add them up."""
+        """Move one field per frame by that frame's poses, add them up, and weigh the sum."""
         total = self.motions[0].apply(fields[0])
         for motion, field in zip(self.motions[1:], fields[1:], strict=True):
             total += motion.apply(field)
-        return total
+        return self.problem.weighed(total)
 
     def overlap(self, fields: Sequence[Tensor], ridge: float) -> list[Tensor]:
         """Apply the normal operator to one field per frame."""
-        total = self.superpose(fields)
+        total = self.problem.weighed(self.superpose(fields))
         return [m.adjoint(total).add_(f, alpha=ridge) for m, f in zip(self.motions, fields, strict=True)]
 
     def pull(self, ridge: float) -> list[Tensor]:
         """Return the direction of steepest descent for each frame's field."""
+        residual = self.problem.weighed(self.residual)
         return [
-            motion.adjoint(self.residual).addmm_(frame.amplitudes, frame.modes, alpha=-ridge)
+            motion.adjoint(residual).addmm_(frame.amplitudes, frame.modes, alpha=-ridge)
             for motion, frame in zip(self.motions, self.frames, strict=True)
         ]
 
     def from_modes(self, modes: Tensor) -> list[Tensor]:
-        """Return each frame's field, with other modes `(mode, size)` in place of its own."""
-        return [f.amplitudes @ part for f, part in zip(self.frames, modes.split(self.ranks), strict=True)]
+        """Return each frame's field, with other modes, laid end to end, in place of its own."""
+        return [f.amplitudes @ part for f, part in zip(self.frames, shares(self.frames, modes), strict=True)]
 
     def onto_modes(self, fields: Sequence[Tensor]) -> Tensor:
         """Apply the adjoint of `from_modes`."""
-        return torch.cat([f.amplitudes.mH @ field for f, field in zip(self.frames, fields, strict=True)])
+        return torch.cat(
+            [(f.amplitudes.mH @ field).flatten() for f, field in zip(self.frames, fields, strict=True)]
+        )
 
     @cached_property
+    def mode_grams(self) -> list[tuple[FieldAction, list[int], Tensor]]:
+        """Each action, the frames that share it, and the normal matrix of their modes."""
+        problem, members = self.problem, dict[FieldAction, list[int]]()
+        for k in range(len(self.frames)):
+            members.setdefault(problem.carrier(k).action, []).append(k)
+        weights = () if problem.roots is None else (problem.roots.square(),)
+        return [
+            (
+                action,
+                ks,
+                action.mode_gram(
+                    [self.motions[k] for k in ks], [self.frames[k].amplitudes for k in ks], *weights
+                ),
+            )
+            for action, ks in members.items()
+        ]
+
+    @property
     def mode_gram(self) -> Tensor:
-        return self.problem.action.mode_gram(self.motions, [frame.amplitudes for frame in self.frames])
+        """The normal matrix of the modes, where all frames share one action."""
+        return self.mode_grams[0][2]
+
+    def mode_solver(self, ridge: float) -> Callable[[Tensor], Tensor]:
+        """Return the inverse of the modes' normal matrix, or a preconditioner for it. See `from_modes`."""
+        solvers = [(ks, action.mode_solver(gram, ridge)) for action, ks, gram in self.mode_grams]
+        if len(solvers) == 1:
+            return lambda gradient: solvers[0][1](gradient.view(sum(self.ranks), -1)).flatten()
+
+        def solve(gradient: Tensor) -> Tensor:
+            parts = shares(self.frames, gradient)
+            for ks, inverse in solvers:
+                solved = inverse(torch.cat([parts[k] for k in ks])).split([self.ranks[k] for k in ks])
+                for k, part in zip(ks, solved, strict=True):
+                    parts[k] = part
+            return torch.cat([part.flatten() for part in parts])
+
+        return solve
 
     def contribution(self, k: int) -> Tensor:
         """Return the part of the data that frame `k` explains."""
-        return self.motions[k].apply(self.frames[k].field())
+        return self.problem.weighed(self.motions[k].apply(self.frames[k].field()))
 
     def without(self, *dropped: int) -> "Fit":
         """Return the fit of the other frames."""
@@ -217,10 +313,15 @@ class Fit:
         return Fit(self.problem, [self.frames[k] for k in kept], [self.motions[k] for k in kept])
 
 
-def mode_solver(action: FieldAction, gram: Tensor, ridge: float) -> Callable[[Tensor], Tensor]:
-    """Return the inverse of the modes' normal matrix, for frames with orthonormal amplitudes."""
-    inverse = torch.linalg.inv(gram + (ridge + MIN_RIDGE) * torch.eye(gram.shape[-1]).to(gram))
-    return lambda gradient: action.mode_product(inverse, gradient)
+def shares(frames: Sequence[Frame], values: Tensor) -> list[Tensor]:
+    """Split values that are laid end to end into tensors shaped like the frames' modes."""
+    parts = values.split([frame.modes.numel() for frame in frames])
+    return [part.view(frame.modes.shape) for frame, part in zip(frames, parts, strict=True)]
+
+
+def nudged(frames: Sequence[Frame], change: Tensor) -> list[Frame]:
+    """Return the frames with a change, laid end to end, added to their modes."""
+    return [replace(f, modes=f.modes + part) for f, part in zip(frames, shares(frames, change), strict=True)]
 
 
 def with_modes(frames: Sequence[Frame], modes: Tensor) -> list[Frame]:
@@ -234,7 +335,13 @@ def all_modes(frames: Sequence[Frame]) -> Tensor:
     return torch.cat([frame.modes for frame in frames])
 
 
+def in_order(frames: Sequence[Frame], ranks: Sequence[int] | None) -> list[Frame]:
+    """Return balanced frames in the order of these ranks, and otherwise strongest first."""
+    left = sorted(frames, key=lambda frame: -round(float(energy(frame.modes)), 9))
+    return [left.pop([frame.rank for frame in left].index(rank)) for rank in ranks or []] or left
+
+
 def pieces(problem: Problem, frames: Sequence[Frame]) -> Iterator[Fit]:
     """Yield the fit of a few snapshots at a time."""
     for rows in chunks(*problem.data.shape):
-        yield Fit(replace(problem, data=problem.data[rows]), [frame.rows(rows) for frame in frames])
+        yield Fit(problem.part(rows), [frame.rows(rows) for frame in frames])

@@ -5,14 +5,19 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from equirom.bases.fitting.problem import EXACT, Fit, Frame, Problem, all_modes, mode_solver, with_modes
-from equirom.bases.fitting.tangents import Tangents, damping_scale
+from equirom.bases.fitting.problem import EXACT, Fit, Frame, Problem, nudged
+from equirom.bases.fitting.tangents import Tangents, damping_scale, developed
 from equirom.groups.fields.action import Motion
 from equirom.groups.tensors import energy
 
 STIFF = 5.0  # While searching, a residual with structure counts as this many numbers per snapshot.
 SUPPLE = 200.0  # At the end it counts as this many, so that paths follow the data.
+STALLED = 0.3  # A step that loses less than this share of the tolerance is not tried again.
+DECISIVE = 1e-10  # The least weight of an unknown's roughness, relative to its curvature.
+CLOSE = 1e-7  # A fit within this error has converged, however fast it still gains.
+JOINT_ITERATIONS = 40
 MODE_ITERATIONS = 12  # For actions whose modes do not decouple.
+WORTH = 0.3  # Those iterate as if this share of the loss had been gained already.
 
 
 def conjugate_gradients(
@@ -46,7 +51,7 @@ def best_modes(
 ) -> Fit:
     """Return the fit with the best modes for these amplitudes and poses."""
     fit = Fit(problem, [frame.balanced() for frame in frames], motions)
-    solve, gradient = mode_solver(problem.action, fit.mode_gram, ridge), fit.onto_modes(fit.pull(ridge))
+    solve, gradient = fit.mode_solver(ridge), fit.onto_modes(fit.pull(ridge))
     if problem.action.decouples:
         change = solve(gradient)
     else:
@@ -55,9 +60,10 @@ def best_modes(
             gradient,
             solve,
             MODE_ITERATIONS,
+            WORTH * fit.loss,
         )
-    result = Fit(problem, with_modes(fit.frames, all_modes(fit.frames) + change), fit.motions)
-    result.mode_gram = fit.mode_gram
+    result = Fit(problem, nudged(fit.frames, change), fit.motions)
+    result.mode_grams = fit.mode_grams
     return result
 
 
@@ -93,19 +99,22 @@ def refine(
         accuracy = min(0.1, max(fit.error, 1e-3, 0.1 * (1 - gain) ** 2))
         for _ in range(4):
             solve = problem.timeline.solver(gram + damping * damping_scale(gram), weights)
-            step = _joint_step(tangents, solve, bending, ridge, accuracy)
+            step, change = _joint_step(tangents, solve, bending, ridge, accuracy)
             frames = tangents.advance(step)
+            frames = frames if problem.action.decouples else nudged(frames, change)
             trial = best_modes(problem, frames, ridge, None if problem.moving else fit.motions)
             gain = 1 - _objective(trial, ridge, weights[tangents.is_pose]) / before
-            if gain > -1e-9:
+            if gain > -STALLED * tolerance:
                 break
             damping = max(10 * damping, 1e-4)
-        else:
+        if gain <= -1e-9:
             break
         fit, damping = trial, max(min(damping / 5, 10 * trial.error**2), 1e-13)
         problem.report(fit.error)
         if gain < tolerance:
             break
+    else:
+        fit.converged = fit.error < max(enough, CLOSE)
     return fit
 
 
@@ -118,27 +127,38 @@ def ease(fit: Fit) -> list[Frame]:
     values, gram = tangents.values(), tangents.gram(0.0)
     scales = torch.where(tangents.is_pose, 1, values.square().mean(0).sqrt() + 1e-100)
     weights = stiffness(fit, values / scales, SUPPLE, 1e-16 * problem.energy) / scales.square()
-    solve = problem.timeline.solver(gram + 1e-14 * damping_scale(gram), weights)
+    curvature = damping_scale(gram)
+    # However exact the fit, smoothness must outweigh the round-off in a singular snapshot's matrix.
+    weights = weights.maximum(DECISIVE * curvature.diagonal())
+    solve = problem.timeline.solver(gram + 1e-14 * curvature, weights)
     step = solve(tangents.adjoint(fit.pull(0.0)) - weights * problem.timeline.roughness_gradient(values))
     # Smoothing may give back the noise that these unknowns had fitted, and little else.
     noise = min(problem.noise, fit.loss / problem.data.numel()) * values.numel()
     allowed = 1.02 * fit.loss + 1.5 * noise + (1e3 * EXACT) ** 2 * problem.energy
     eased = Fit(problem, tangents.advance(step))
+    for _ in range(2 if fit.error < CLOSE else 0):  # Take back what the data did decide.
+        tangents = Tangents(eased)
+        step = torch.linalg.solve(
+            tangents.gram(0.0) + 100 * DECISIVE * curvature, tangents.adjoint(eased.pull(0.0))
+        )
+        eased = Fit(problem, tangents.advance(step))
+        if eased.loss <= 2 * fit.loss + EXACT**2 * problem.energy:
+            break
     return eased.frames if eased.loss <= allowed else fit.frames
 
 
 def _objective(fit: Fit, ridge: float, weights: Tensor) -> float:
-    value = fit.loss + ridge * float(energy(all_modes(fit.frames)))
+    value = fit.loss + ridge * sum(float(energy(frame.modes)) for frame in fit.frames)
     if weights.any():
-        paths = torch.cat([fit.problem.develop(frame.poses) for frame in fit.frames], dim=1)
+        paths = torch.cat(developed(fit), dim=1)
         value += len(paths) * float(weights @ fit.problem.timeline.roughness(paths))
     return value
 
 
 def _joint_step(
     tangents: Tangents, solve: Callable[[Tensor], Tensor], bending: Tensor, ridge: float, accuracy: float
-) -> Tensor:
-    """Return the Gauss-Newton step of the snapshots' unknowns, with the modes free to follow.
+) -> tuple[Tensor, Tensor]:
+    """Return the Gauss-Newton step of the snapshots' unknowns, and that of the modes.
 
     As in bundle adjustment, those unknowns are eliminated, and the modes are found iteratively.
     """
@@ -154,14 +174,13 @@ def _joint_step(
     pull = fit.pull(ridge)
     gradient = tangents.adjoint(pull) - bending
     alone = solve(gradient)
-    precondition = mode_solver(fit.problem.action, fit.mode_gram, ridge)
+    precondition = fit.mode_solver(ridge)
     gained = float((alone * gradient).sum())
-    modes = conjugate_gradients(
-        schur,
-        fit.onto_modes(pull) - reaction(alone),
-        precondition,
-        40,
-        gained,
-        accuracy,
-    )
-    return alone - solve(tangents.adjoint(fit.overlap(fit.from_modes(modes), ridge)))
+    iterations = JOINT_ITERATIONS
+    if (
+        not fit.problem.action.decouples
+    ):  # Products are dear, and only a gain that shows in the loss repays them.
+        iterations, gained, accuracy = MODE_ITERATIONS, gained + WORTH * fit.loss, max(accuracy, 0.01)
+    right = fit.onto_modes(pull) - reaction(alone)
+    modes = conjugate_gradients(schur, right, precondition, iterations, gained, accuracy)
+    return alone - solve(tangents.adjoint(fit.overlap(fit.from_modes(modes), ridge))), modes

@@ -16,25 +16,41 @@ def as_real(values: Tensor) -> Tensor:
     return torch.view_as_real(values).flatten(-2) if values.is_complex() else values
 
 
+def freedoms(fit: Fit) -> list[int]:
+    """Return the number of pose unknowns of each frame."""
+    carriers = map(fit.problem.carrier, range(len(fit.frames)))
+    return [len(carrier.widths) if fit.problem.moving and carrier.moving else 0 for carrier in carriers]
+
+
+def developed(fit: Fit) -> list[Tensor]:
+    """Return each frame's unrolled path `(time, unknown)`, which is empty if it may not move."""
+    return [
+        fit.problem.carrier(k).develop(frame.poses) if dim else frame.poses[:, :0]
+        for k, (frame, dim) in enumerate(zip(fit.frames, freedoms(fit), strict=True))
+    ]
+
+
 class Tangents:
     """The Jacobian of a fit with respect to a real `(time, unknown)` array.
 
-    Each frame takes a run of columns: its amplitudes (real and imaginary parts, if complex), and then
-    its pose offsets in widths.
+    Each frame takes a run of columns: its free amplitudes (real and imaginary parts, if complex), and
+    then its pose offsets in widths.
     """
 
     def __init__(self, fit: Fit) -> None:
         self.fit, problem = fit, fit.problem
-        self._dim = len(problem.widths) if problem.moving else 0
-        self._parts = 2 if problem.data.is_complex() else 1
-        self._atoms = []  # Per frame: the modes, and then their derivative along each direction.
-        for frame in fit.frames:
-            atoms = frame.modes[None]
-            if problem.moving:
-                slopes = problem.action.generators(frame.modes) * problem.widths[:, None]
-                atoms = torch.cat([atoms, slopes.transpose(0, 1)])
-            self._atoms.append(atoms.flatten(0, 1))
-        self._columns = [n for rank in fit.ranks for n in (rank * self._parts, self._dim)]
+        self._dims, self._parts = freedoms(fit), 2 if problem.data.is_complex() else 1
+        self._free = [frame.rank - frame.offset for frame in fit.frames]
+        self._atoms = []  # Per frame: the free modes, and then the derivative of all along each direction.
+        for k, frame in enumerate(fit.frames):
+            atoms, carrier = frame.modes[frame.offset :], problem.carrier(k)
+            if self._dims[k]:
+                slopes = carrier.action.generators(frame.modes) * carrier.widths[:, None]
+                atoms = torch.cat([atoms, slopes.transpose(0, 1).flatten(0, 1)])
+            self._atoms.append(atoms)
+        self._columns = [
+            n for free, dim in zip(self._free, self._dims, strict=True) for n in (free * self._parts, dim)
+        ]
         kinds = torch.tensor([False, True] * len(fit.frames)).repeat_interleave(torch.tensor(self._columns))
         self.is_pose = kinds.to(problem.data.device)
 
@@ -56,11 +72,19 @@ class Tangents:
     def adjoint(self, fields: Sequence[Tensor]) -> Tensor:
         """Apply the adjoint of `apply`."""
         columns = []
-        for frame, atoms, field in zip(self.fit.frames, self._atoms, fields, strict=True):
-            products = (field @ atoms.mH).unflatten(1, (-1, frame.rank))
-            slides = (products[:, 1:] * frame.amplitudes.conj()[:, None]).real.sum(-1)
-            columns += [as_real(products[:, 0]), slides]
+        for frame, atoms, free, field in zip(self.fit.frames, self._atoms, self._free, fields, strict=True):
+            products = field @ atoms.mH
+            slides = products[:, free:].unflatten(1, (-1, frame.rank)) * frame.amplitudes.conj()[:, None]
+            columns += [as_real(products[:, :free]), slides.real.sum(-1)]
         return torch.cat(columns, dim=1)
+
+    def _unmoved(self, k: int, atoms: Tensor, rows: slice) -> list[Tensor]:
+        """Return frame `k`'s tangents before they are moved, `(unknown, time or 1, size)`, in two parts."""
+        frame, free = self.fit.frames[k], self._free[k]
+        modes, slopes = atoms[:free, None], atoms[free:].unflatten(0, (-1, frame.rank))
+        if self._parts == 2:
+            modes = torch.stack([modes, 1j * modes], dim=1).flatten(0, 1)
+        return [modes] * bool(free) + ([frame.amplitudes[rows] @ slopes] if self._dims[k] else [])
 
     def gram(self, ridge: float) -> Tensor:
         """Return each snapshot's normal matrix, `(time, unknown, unknown)`."""
@@ -68,35 +92,45 @@ class Tangents:
         count, size = fit.problem.data.shape
         blocks = []
         for rows in chunks(count, width * size // 2):
-            tangents = []
-            for frame, atoms, motion in zip(fit.frames, self._atoms, fit.motions, strict=True):
-                modes, slopes = atoms[: frame.rank, None], atoms[frame.rank :].view(-1, frame.rank, size)
-                if self._parts == 2:
-                    modes = torch.stack([modes, 1j * modes], dim=1).flatten(0, 1)
-                moved = motion.rows(rows)
-                tangents.append(moved.apply(modes))
-                if self._dim:
-                    tangents.append(moved.apply(frame.amplitudes[rows] @ slopes))
-            stacked = as_real(torch.cat(tangents)).transpose(0, 1)
-            blocks.append(stacked @ stacked.mT)
-        owner = torch.arange(len(self._columns)).repeat_interleave(torch.tensor(self._columns)) // 2
-        gram = torch.cat(blocks)
-        return gram * (1 + ridge * (owner[:, None] == owner).to(gram))
+            motions = [motion.rows(rows) for motion in fit.motions]
+            tangents = [
+                motions[k].apply(part)
+                for k, atoms in enumerate(self._atoms)
+                for part in self._unmoved(k, atoms, rows)
+            ]
+            blocks.append(_products(fit.problem.weighed(torch.cat(tangents), rows)))
+        gram, start = torch.cat(blocks), 0
+        for k, atoms in enumerate(self._atoms if ridge else []):
+            span = slice(start, start := start + sum(self._columns[2 * k : 2 * k + 2]))
+            if fit.problem.action.decouples:  # Such motions keep lengths, so the frame's own block serves.
+                gram[:, span, span] *= 1 + ridge
+            elif len(atoms):
+                parts = self._unmoved(k, torch.linalg.qr(atoms.mH, mode="r").R.mH, slice(None))
+                gram[:, span, span] += ridge * _products(torch.cat([x.expand(-1, count, -1) for x in parts]))
+        return gram
 
     def values(self) -> Tensor:
         """Return the unknowns themselves, with poses unrolled."""
-        problem = self.fit.problem
-        columns = [(as_real(f.amplitudes), problem.develop(f.poses)[:, : self._dim]) for f in self.fit.frames]
-        return torch.cat([part for pair in columns for part in pair], dim=1)
+        pairs = zip(
+            (as_real(f.amplitudes[:, f.offset :]) for f in self.fit.frames), developed(self.fit), strict=True
+        )
+        return torch.cat([part for pair in pairs for part in pair], dim=1)
 
     def advance(self, step: Tensor) -> list[Frame]:
         """Return the frames after a step."""
         problem, frames = self.fit.problem, []
-        for frame, (change, offset) in zip(self.fit.frames, self._split(step), strict=True):
+        for k, (frame, (change, offset)) in enumerate(zip(self.fit.frames, self._split(step), strict=True)):
             bounded = offset.clamp(-MAX_POSE_STEP, MAX_POSE_STEP)
-            poses = problem.step(frame.poses, bounded) if self._dim else frame.poses
-            frames.append(Frame(poses, frame.amplitudes + change, frame.modes))
+            poses = problem.carrier(k).step(frame.poses, bounded) if self._dims[k] else frame.poses
+            change = torch.nn.functional.pad(change, (1, 0)) if frame.offset else change
+            frames.append(Frame(poses, frame.amplitudes + change, frame.modes, frame.offset))
         return frames
+
+
+def _products(tangents: Tensor) -> Tensor:
+    """Return the real inner products `(time, unknown, unknown)` of `(unknown, time, size)`."""
+    stacked = as_real(tangents.resolve_conj()).transpose(0, 1)
+    return stacked @ stacked.mT
 
 
 def damping_scale(gram: Tensor) -> Tensor:

@@ -10,6 +10,8 @@ from torch import Tensor
 
 from equirom.groups.tensors import energy
 
+MIN_RIDGE = 1e-11  # Above the round-off of sums over a million snapshots.
+
 
 class Motion(ABC):
     """The operators `L_g` for a batch of elements, ready to apply to coefficients `(..., n)`."""
@@ -28,12 +30,25 @@ class Motion(ABC):
 
 
 class Lattice(NamedTuple):
-    """The elements `exp(origin + spacing * index)`, for the indices of an array of this shape."""
+    """The elements at which a correlation is sampled.
+
+    Attributes
+    ----------
+    shape, wraps
+        The length of each axis of the samples, and whether its ends meet.
+    spans
+        The extent along each Lie algebra direction.
+    poses
+        Maps fractional indices `(..., len(shape))` to elements.
+    inner
+        The number of leading axes along which only the highest score counts as a peak.
+    """
 
     shape: tuple[int, ...]
-    origin: Tensor
-    spacing: Tensor
-    wraps: bool
+    wraps: tuple[bool, ...]
+    spans: Tensor
+    poses: Callable[[Tensor], Tensor]
+    inner: int = 0
 
 
 class FieldAction(ABC):
@@ -41,10 +56,13 @@ class FieldAction(ABC):
 
     A field `(channel, *space)` is held as a vector of `size` coefficients with the same L2 norm.
     The coefficients of a real field are real, and those of a complex field are complex.
+    The actions in `equirom.groups.canvas` take such coefficients to plain samples instead.
     """
 
     size: int
     decouples = False  # Whether `mode_gram` is exact.
+    searchable = False  # Whether it has a `lattice` and a `correlator`.
+    home: Tensor | None = None  # The pose of a frame that stands still, if that is not the identity.
 
     @abstractmethod
     def analyse(self, fields: Tensor) -> Tensor:
@@ -53,6 +71,10 @@ class FieldAction(ABC):
     @abstractmethod
     def synthesise(self, coefficients: Tensor) -> Tensor:
         """Return the fields with these coefficients."""
+
+    def render(self, moved: Tensor) -> Tensor:
+        """Return the fields `(..., channel, *space)` that the results of a motion stand for."""
+        return self.synthesise(moved)
 
     @abstractmethod
     def at(self, g: Tensor) -> Motion:
@@ -63,13 +85,21 @@ class FieldAction(ABC):
         """Return `d/ds L_exp(s e_i) f` at 0 for each Lie algebra direction, `(..., dim, size)`."""
 
     @property
-    @abstractmethod
     def lattice(self) -> Lattice:
-        """The elements at which `correlate` samples."""
+        """The elements at which `correlator` samples."""
+        raise TypeError(f"{type(self).__name__} cannot be searched")
 
-    @abstractmethod
-    def correlate(self, coefficients: Tensor, templates: Tensor) -> Tensor:
-        """Return `Σ_j |⟨L_g template_j, f⟩|²` on the lattice, `(time, *lattice.shape)`, up to a factor."""
+    def correlator(self, templates: Tensor) -> Callable[[Tensor], Tensor]:
+        """Return the map from fields to `Σ_j |⟨L_g template_j, f⟩|²`, `(time, *lattice.shape)`, up to a factor."""
+        raise TypeError(f"{type(self).__name__} cannot be searched")
+
+    def views(self) -> list["FieldAction"]:
+        """Return this action with each lattice that is worth searching."""
+        return [self]
+
+    def excerpts(self, coefficients: Tensor) -> list[Tensor]:
+        """Return templates `(1, size)` of what these snapshots show."""
+        return list(coefficients[:, None])
 
     def detectors(self, coefficients: Tensor) -> list[Tensor]:
         """Return sets of templates that locate structures in these fields without knowing their shape."""
@@ -78,6 +108,14 @@ class FieldAction(ABC):
     def shortest(self, velocity: Tensor) -> Tensor:
         """Return the smallest Lie algebra vector that moves fields as `velocity` does."""
         return velocity
+
+    def nearest_copy(self, g: Tensor, h: Tensor) -> Tensor:
+        """Return the element nearest to `g` that moves fields as `h` does, where `shortest` cannot find it."""
+        return h
+
+    def tamed(self, g: Tensor, fallback: Tensor) -> Tensor:
+        """Return `g`, with `fallback` in place of any element too extreme to compute with."""
+        return g
 
     def noise(self, coefficients: Tensor) -> float:
         """Estimate the energy of white noise in one coefficient of `(time, size)` fields.
@@ -102,10 +140,13 @@ class FieldAction(ABC):
         """
         return None
 
-    def mode_gram(self, motions: Sequence[Motion], amplitudes: Sequence[Tensor]) -> Tensor:
+    def mode_gram(
+        self, motions: Sequence[Motion], amplitudes: Sequence[Tensor], weights: Tensor | None = None
+    ) -> Tensor:
         """Return the normal matrix of all frames' modes, as a sum over the snapshots given.
 
         The default ignores the overlap between frames, and so only makes a preconditioner.
+        Only an action that ends in samples is given their `weights`, `(time or 1, sample)`.
         """
         gram: Tensor = torch.block_diag(*(a.mH @ a for a in amplitudes))
         return gram
@@ -113,6 +154,16 @@ class FieldAction(ABC):
     def mode_product(self, matrix: Tensor, modes: Tensor) -> Tensor:
         """Apply a matrix shaped like `mode_gram`, such as its inverse, to modes `(mode, size)`."""
         return matrix @ modes
+
+    def mode_solver(self, gram: Tensor, ridge: float) -> Callable[[Tensor], Tensor]:
+        """Return the inverse of `gram` plus a ridge, for modes `(mode, size)` with orthonormal amplitudes."""
+        inverse = torch.linalg.inv(gram + (ridge + MIN_RIDGE) * torch.eye(gram.shape[-1]).to(gram))
+        return lambda gradient: self.mode_product(inverse, gradient)
+
+    def width_range(self, coefficients: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the least and the greatest width along each direction."""
+        spans = self.lattice.spans
+        return spans / spans.new_tensor(self.lattice.shape) / 2, spans / 4
 
     def widths(self, coefficients: Tensor) -> Tensor:
         """Return how far along each direction these fields move before they look different, `(dim,)`."""
@@ -123,8 +174,7 @@ class FieldAction(ABC):
         directions = range(slopes.shape[1])
         bends = torch.stack([energy(self.generators(slopes[:, i])[:, i]) for i in directions])
         widths = (3 * energy(slopes, -1).sum(0) / bends.clamp_min(tiny)).sqrt()
-        spacing = self.lattice.spacing.abs()
-        return widths.clamp(spacing / 2, spacing * spacing.new_tensor(self.lattice.shape) / 4)
+        return widths.clamp(*self.width_range(rows))
 
 
 class Sketch(NamedTuple):

@@ -68,8 +68,32 @@ class Tensors:
 SCALARS = Tensors()
 
 
+@dataclass(frozen=True)
+class Stacked:
+    """Several kinds of components, flattened and laid end to end along one channel axis."""
+
+    parts: tuple[Components, ...]
+
+    def shape(self, dim: int) -> tuple[int, ...]:
+        """Return the one channel axis."""
+        return (sum(math.prod(part.shape(dim)) for part in self.parts),)
+
+    def matrices(self, jacobian: Tensor) -> Tensor:
+        """Return the parts' matrices along the diagonal."""
+        (size,), start = self.shape(jacobian.shape[-1]), 0
+        result = jacobian.new_zeros(*jacobian.shape[:-2], size, size)
+        for block in (part.matrices(jacobian) for part in self.parts):
+            span = slice(start, start := start + block.shape[-1])
+            result[..., span, span] = block
+        return result
+
+
 def as_components(value: Any) -> Components:
-    """Return the components meant by a rank, "scalar", "vector", e3nn `Irreps` or their string."""
+    """Return the components meant by a rank, "scalar", "vector", e3nn `Irreps`, or a list of these."""
+    if isinstance(value, dict):
+        return Tensors(**value)
+    if isinstance(value, list):
+        return Stacked(tuple(map(as_components, value)))
     if isinstance(value, Components):
         return value
     if isinstance(value, str) and value in RANKS:
@@ -79,3 +103,14 @@ def as_components(value: Any) -> Components:
     from equirom.groups.fields.irreps import Spherical
 
     return Spherical(value)
+
+
+def as_json(components: Components) -> Any:
+    """Return plain values from which `as_components` builds these components again."""
+    if isinstance(components, Stacked):
+        return [as_json(part) for part in components.parts]
+    if isinstance(components, Tensors):
+        return {"rank": int(components.rank), "weight": float(components.weight)}
+    if (irreps := getattr(components, "irreps", None)) is None:
+        raise TypeError(f"components={components!r} could not be saved; give ranks, Tensors or irreps")
+    return str(irreps)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 import torch
@@ -41,23 +41,17 @@ class Phases(Motion):
 
 
 class FourierAction(FieldAction):
-    """Shifts along `axes` of a grid.
+    """Shifts along `axes` of a grid, which are taken to be periodic.
 
     Coefficients are a flattened spectrum `(layer, wave)`. A layer is one channel at one point of the
     unmoved axes. Real fields keep half the spectrum, with real and imaginary parts interleaved.
     A Nyquist bin stands for two wavenumbers, so it takes the mean of their factors, a cosine.
     """
 
-    decouples = True
+    decouples = searchable = True
 
     def __init__(self, grid: Grid, axes: Iterable[int], like: Tensor) -> None:
         axes = list(axes)
-        if open_axes := [grid.names[axis] for axis in axes if not grid.periodic[axis]]:
-            other = ", or group='cylinder' to move along one periodic axis only" if any(grid.periodic) else ""
-            raise ValueError(
-                f"axis {open_axes[0]!r} is not periodic, and shifts across open boundaries are not supported; "
-                f"if the field does wrap around, say periodic=True (--periodic yes){other}"
-            )
         self._real = not like.is_complex()
         self._source = [axis - grid.ndim for axis in axes]
         self._last = list(range(-len(axes), 0))
@@ -132,22 +126,26 @@ class FourierAction(FieldAction):
         needed = (factor * self._orders.abs().amax(0) + 2).clamp_min(8).tolist()
         shape = tuple(min(m << max(0, math.ceil(math.log2(n / m))) for m in (4, 6, 10)) for n in needed)
         spacing = self._periods / self._periods.new_tensor(shape)
-        return Lattice(shape, torch.zeros_like(spacing), spacing, wraps=True)
+        return Lattice(shape, (True,) * len(shape), self._periods.abs(), spacing.mul)
 
-    def correlate(self, coefficients: Tensor, templates: Tensor) -> Tensor:
+    def correlator(self, templates: Tensor) -> Callable[[Tensor], Tensor]:
         shape = self.lattice.shape
         stored = (*shape[:-1], shape[-1] // 2 + 1) if self._real else shape
         # The mean does not move, so it would only bias the peaks.
         gains = self._orders.any(-1) / self._weights.square()
         filters = (self.spectrum(templates).conj() * gains).to(torch.complex64)
-        spectrum = self.spectrum(coefficients).to(torch.complex64)
-        padded = spectrum.new_zeros(len(spectrum), *stored)
-        scores = spectrum.real.new_zeros(len(spectrum), *shape)
-        for template in filters:
-            padded[:, *self._orders.T] = (spectrum * template).sum(-2)
-            response = self._inverse_transform(padded, shape)
-            scores += response.square() if self._real else response.real.square() + response.imag.square()
-        return scores
+
+        def correlate(coefficients: Tensor) -> Tensor:
+            spectrum = self.spectrum(coefficients).to(torch.complex64)
+            padded = spectrum.new_zeros(len(spectrum), *stored)
+            scores = spectrum.real.new_zeros(len(spectrum), *shape)
+            for template in filters:
+                padded[:, *self._orders.T] = (spectrum * template).sum(-2)
+                response = self._inverse_transform(padded, shape)
+                scores += response.square() if self._real else response.real.square() + response.imag.square()
+            return scores
+
+        return correlate
 
     def detectors(self, coefficients: Tensor) -> list[Tensor]:
         """Return the templates of the modulus, and of the envelope that its Riesz transform completes."""
@@ -210,7 +208,9 @@ class FourierAction(FieldAction):
         )
         return vectors[:, : max(1, int((values > tolerance * values[0]).sum()))].to(columns.dtype)
 
-    def mode_gram(self, motions: Sequence[Motion], amplitudes: Sequence[Tensor]) -> Tensor:
+    def mode_gram(
+        self, motions: Sequence[Motion], amplitudes: Sequence[Tensor], weights: Tensor | None = None
+    ) -> Tensor:
         """Return one matrix per wavenumber, `(wave, mode, mode)`."""
         phases = [motion for motion in motions if isinstance(motion, Phases)]
         own = super().mode_gram(motions, amplitudes)

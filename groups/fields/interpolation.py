@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from equirom.groups.fields.action import FieldAction, Lattice, Motion
+from equirom.groups.fields.action import FieldAction, Motion
 from equirom.groups.fields.cells import Cells
 from equirom.groups.fields.components import SCALARS, Components
 from equirom.groups.fields.kernel import derivative
-from equirom.groups.fields.lattice import covering, turns
 from equirom.groups.fields.lines import is_differentiated
 from equirom.groups.fields.routes import Router
 from equirom.groups.grid import Grid
@@ -64,19 +63,21 @@ class Resampling(Motion):
                 for part in chunks(layers, work):
                     values = fields[:, part].index_select(0, chosen)
                     if adjoint and self._mixing is not None:
-                        values = _mix(self._mixing[chosen].mT, values)
+                        values = mix(self._mixing[chosen].mT, values)
                     values = values.flatten(1, 2)
                     for step in reversed(passes) if adjoint else passes:
                         values = step.adjoint(values, rows) if adjoint else step.apply(values, rows)
                     values = values.unflatten(1, (-1, shape[0]))
                     if not adjoint and self._mixing is not None:
-                        values = _mix(self._mixing[chosen], values)
+                        values = mix(self._mixing[chosen], values)
                     result[chosen, part] = values
         return result.view(source.shape).movedim(front, own)
 
 
-def _mix(matrices: Tensor, values: Tensor) -> Tensor:
+def mix(matrices: Tensor, values: Tensor) -> Tensor:
     """Multiply `(element, layer, channel, *space)` by `(element, point or 1, channel, channel)`."""
+    if matrices.shape[1] == 1:
+        return (matrices.to(values) @ values.flatten(3)).view(values.shape)
     return torch.einsum("epcd,eldp->elcp", matrices.to(values), values.flatten(3)).reshape(values.shape)
 
 
@@ -86,7 +87,7 @@ class InterpolatedAction(FieldAction):
     Parameters
     ----------
     group
-        Any group. Generators and the lattice also need `group.continuous`.
+        Any group. Generators also need `group.continuous`.
     grid
         The grid. Axes that the group moves must be evenly spaced.
     like
@@ -131,28 +132,5 @@ class InterpolatedAction(FieldAction):
             total.addcmul_(slopes.flatten(3), velocities[:, None, :, axis], value=-1)
         if self.components != SCALARS:
             shared = fields.transpose(0, 1).expand(len(velocities), -1, *self.shape)
-            total += _mix(self._mixing_rates, shared).flatten(3).transpose(0, 1)
+            total += mix(self._mixing_rates, shared).flatten(3).transpose(0, 1)
         return total.view(*coefficients.shape[:-1], len(velocities), self.size)
-
-    @cached_property
-    def _turns(self) -> tuple[Tensor, Tensor]:
-        return turns(self._cells)
-
-    def shortest(self, velocity: Tensor) -> Tensor:
-        lengths, central = self._turns
-        return velocity - (velocity / lengths).round() * torch.where(central, lengths, 0)
-
-    @cached_property
-    def lattice(self) -> Lattice:
-        lengths, central = self._turns
-        return covering(self._cells, lengths, wraps=bool(central.all()))
-
-    def correlate(self, coefficients: Tensor, templates: Tensor) -> Tensor:
-        shape, origin, spacing, _ = self.lattice
-        indices = torch.cartesian_prod(*map(torch.arange, shape)).view(-1, len(shape)).to(spacing)
-        poses, scores = self._cells.group.continuous.exp(origin + spacing * indices), []
-        # Planning a batch has a fixed cost, so batches are larger here than the cache would have them.
-        for rows in chunks(len(poses), templates.numel() // 8):
-            products = self.at(poses[rows, None]).apply(templates) @ coefficients.mH
-            scores.append(products.abs().square().sum(1))
-        return torch.cat(scores).T.reshape(len(coefficients), *shape)

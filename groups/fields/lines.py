@@ -25,7 +25,7 @@ def filter_lines(lines: Tensor, start: Tensor, weights: Tensor, count: int) -> T
     """Return `Σ_t weights[..., t] lines[..., start + i + t]` for `i < count`, with zero beyond the ends."""
     # Torch makes one trip through memory per tap, and takes three times as long as the fused loop.
     large = lines.numel() >= WORTH_COMPILING and start.ndim <= LINE_AXES
-    if large and _is_plain(lines) and _is_plain(weights) and find_spec("numba"):
+    if large and is_plain(lines) and is_plain(weights) and find_spec("numba"):
         return _fused(lines, start, weights, count)
     index = start[..., None] + torch.arange(1, count + weights.shape[-1], device=start.device)
     index = index.clamp(0, lines.shape[-1] + 1).expand(*lines.shape[:-1], -1)
@@ -36,7 +36,7 @@ def filter_lines(lines: Tensor, start: Tensor, weights: Tensor, count: int) -> T
     return total
 
 
-def _is_plain(tensor: Tensor) -> bool:
+def is_plain(tensor: Tensor) -> bool:
     """Return whether code outside torch may read `tensor`: not if autograd or `torch.func` is watching."""
     return tensor.is_cpu and not is_differentiated(tensor) and torch.func.debug_unwrap(tensor) is tensor
 

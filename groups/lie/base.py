@@ -62,6 +62,13 @@ class LieGroup(Group):
         path = self.check_size(path, None, "path")
         return self.log(self.between(torch.cat([path[:1], path[:-1]]), path)).cumsum(0)
 
+    def accumulate(self, steps: Tensor) -> Tensor:
+        """Return the running product of elements `(time, ..., p)`, by doubling."""
+        reach = 1
+        while reach < len(steps):
+            steps, reach = torch.cat([steps[:reach], self.compose(steps[:-reach], steps[reach:])]), 2 * reach
+        return steps
+
     @property
     def components(self) -> Tensor:
         """One element of each connected component, `(count, p)`, starting with the identity."""

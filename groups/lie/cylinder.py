@@ -49,7 +49,8 @@ class Cylinder(VectorGroup):
         return group
 
     def action(self, grid: Grid, like: Tensor) -> FieldAction:
-        return FourierAction(grid, [self.azimuth(grid)], like)
+        axis = self.azimuth(grid)
+        return FourierAction(grid, [axis], like) if grid.is_circle(axis) else super().action(grid, like)
 
     def config(self) -> dict[str, Any]:
         return {"axis": self.axis}

@@ -75,7 +75,10 @@ class Translation(VectorGroup):
         return group
 
     def action(self, grid: Grid, like: Tensor) -> FieldAction:
-        return FourierAction(grid, range(self.for_grid(grid).dim), like)
+        axes = range(self.for_grid(grid).dim)
+        return (
+            FourierAction(grid, axes, like) if all(map(grid.is_circle, axes)) else super().action(grid, like)
+        )
 
     def config(self) -> dict[str, Any]:
         return {"dim": self.space_dim}

@@ -7,7 +7,6 @@ from equirom.groups import (
     SE2,
     SE3,
     SIM2,
-    SO2,
     SO3,
     Affine,
     Cyclic,
@@ -23,20 +22,23 @@ from equirom.groups import (
     Semidirect,
     Tetrahedral,
     Translation,
+    Trivial,
     subgroup,
 )
 from equirom.groups.discrete.product import product
 from equirom.groups.lie.cylinder import cylinder
+from equirom.groups.lie.pivot import so2
 from equirom.plugins.hooks import hookimpl
 
 
 @hookimpl
 def equirom_groups() -> dict[str, Callable[..., Group]]:
     return {
+        "trivial": Trivial,
         "translation": Translation,
         "dilation": Dilation,
         "affine": Affine,
-        "so2": SO2,
+        "so2": so2,
         "o2": O2,
         "scale_rotation": ScaleRotation,
         "se2": SE2,

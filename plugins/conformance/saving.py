@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from equirom.groups import Storable
+from equirom.groups.archive import write_archive
 from equirom.plugins.loading import read_object
-from equirom.roms.archive import write_archive
 
 Saved = TypeVar("Saved", bound=Storable)
 

@@ -26,8 +26,8 @@ def test_arrays_convert_without_losing_precision(given, dtype):
 
 
 def test_masked_entries_are_missing_values():
-    with pytest.raises(ValueError, match="3 missing"):
-        er.fit(er.Snapshots(np.ma.masked_equal(np.eye(3, 4), 1), GRID))
+    data = er.Snapshots(np.ma.masked_equal(np.eye(3, 4), 1), GRID)
+    assert np.array_equal(data.sample_weights(), 1 - np.eye(3, 4))
 
 
 def test_indexing_keeps_the_time_axis():

@@ -295,7 +295,7 @@ def test_progress_bar(capsys):
         ({"max_size": 1}, "max_size"),
         ({"group": er.group("translation", dim=2)}, "dim=1"),
         ({"group": "translatoin"}, "translation"),
-        ({"group": ["translation", "cylinder"], "ranks": [1, 1]}, "same group"),
+        ({"group": ["translation", "cylinder"], "ranks": [1]}, "as many ranks"),
         ({"rank": 2}, "ranks"),
     ],
 )
@@ -304,20 +304,11 @@ def test_bad_options(options, message):
         er.fit(travelling_pair(T), **options)
 
 
-@pytest.mark.parametrize(
-    ("grid", "flaw", "message"),
-    [
-        (er.Grid(X), 0.0, "not periodic"),
-        (er.Grid(X**2, periodic=True), 0.0, "unevenly"),
-        (LINE, np.nan, "missing"),
-        (LINE, np.inf, "infinite"),
-    ],
-)
-def test_unsupported_data_is_refused(grid, flaw, message):
+def test_infinite_values_are_refused():
     u = bell(X, T)
-    u[3, 4] += flaw
-    with pytest.raises(ValueError, match=message):
-        er.fit(er.Snapshots(u, grid))
+    u[3, 4] = np.inf
+    with pytest.raises(ValueError, match="1 infinite"):
+        er.fit(er.Snapshots(u, LINE))
 
 
 @pytest.mark.parametrize("speeds", [(0.7, 0.5), (0.9, -0.5, 0.3, -1.2)])

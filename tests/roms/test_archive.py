@@ -8,7 +8,7 @@ import torch
 from fields import error, travelling_pair
 
 import equirom as er
-from equirom.roms import archive
+from equirom.groups import archive
 
 T = np.linspace(0, 1, 40)
 RELEASED = Path(__file__).parent / "released"

@@ -11,10 +11,10 @@ from scipy.ndimage import gaussian_filter1d
 
 from equirom.bases.base import SteerableBasis
 from equirom.bases.state import State
+from equirom.groups.archive import read_archive, write_archive
 from equirom.groups.lie.base import LieGroup
 from equirom.groups.lie.cylinder import CylinderSteps
 from equirom.groups.lie.translation import Translation
-from equirom.roms.archive import read_archive, write_archive
 from equirom.roms.learned.linear import poses as pose_flow
 from equirom.roms.learned.linear.flow import flow
 from equirom.roms.opinf import OperatorInference

@@ -17,8 +17,8 @@ from equirom.bases.fitting.problem import (
     with_modes,
 )
 from equirom.bases.fitting.refine import best_modes
-from equirom.bases.fitting.search.encoding import locate
 from equirom.bases.fitting.search.growth import LARGE, Plan, frame_along, grow
+from equirom.bases.fitting.search.locating import locate
 from equirom.bases.fitting.search.moves import relocated, reranked, retracked
 from equirom.bases.fitting.search.restarts import converge, repair, search, untangle
 from equirom.bases.fitting.search.selection import choose, minimise
@@ -26,7 +26,9 @@ from equirom.bases.fitting.search.tracking import straighten
 from equirom.bases.fitting.sketching import SEARCH_TOLERANCE
 from equirom.groups.tensors import energy
 
-SEARCH_SNAPSHOTS = 160  # A finely sampled record is thinned to about this length for the search.
+SEARCH_SNAPSHOTS = 160  # A finely sampled record is thinned to about this length for the search,
+CANVAS_ENTRIES = 50_000  # or on a canvas to this many samples,
+LEAST_SNAPSHOTS = 45  # but no further than this.
 
 
 def discover(problem: Problem, lengths: Sequence[int], plan: Plan) -> Fit:
@@ -62,7 +64,12 @@ def discover(problem: Problem, lengths: Sequence[int], plan: Plan) -> Fit:
 def _thinned(problem: Problem) -> Tensor:
     """Return rows at the longest stride over which the field changes little."""
     data, count = problem.data, len(problem.data)
-    stride, noise = count // SEARCH_SNAPSHOTS, 2 * problem.noise * data.numel()
+    most = (
+        SEARCH_SNAPSHOTS
+        if problem.action.decouples
+        else max(LEAST_SNAPSHOTS, min(SEARCH_SNAPSHOTS, CANVAS_ENTRIES // data.shape[1]))
+    )
+    stride, noise = count // most, 2 * problem.noise * data.numel()
     spread = float(energy(data - data.mean(0)))
     while stride > 1 and float(energy(data[stride:] - data[:-stride])) - noise > 0.3 * spread:
         stride = stride * 2 // 3

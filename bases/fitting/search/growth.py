@@ -10,6 +10,7 @@ from torch import Tensor
 from equirom.bases.fitting.problem import Fit, Frame, Problem
 from equirom.bases.fitting.refine import best_modes, refine
 from equirom.bases.fitting.search.tracking import track
+from equirom.bases.fitting.sketching import SEARCH_TOLERANCE
 from equirom.groups.low_rank import rough_svd
 from equirom.groups.tensors import chunks, energy
 
@@ -30,6 +31,11 @@ class Plan:
     tolerance: float = 0.0
     max_size: int = 0
     new_frames: bool = True
+
+    @property
+    def sketch_tolerance(self) -> float:
+        """The share of the data's norm that the search may ignore."""
+        return min(SEARCH_TOLERANCE, self.tolerance / 3) if self.ranks is None else SEARCH_TOLERANCE
 
     def admits(self, ranks: Sequence[int], problem: Problem) -> bool:
         """Return whether a fit with these ranks is the wanted one or can grow into it."""
@@ -85,7 +91,7 @@ def candidate_paths(problem: Problem, fields: Tensor, link: Linker, attempt: int
     nearness = (-((torch.linspace(0, 1, len(fields)) - centres) / 0.1).square()).exp()
     strengths = energy(fields, 1)
     samples = fields[(strengths * nearness.to(strengths)).argmax(1)]
-    found = link(problem, fields, [*problem.action.detectors(fields), *samples[:, None]])
+    found = link(problem, fields, [*problem.action.detectors(fields), *problem.action.excerpts(samples)])
     return torch.cat([problem.standing()[:, None], found], dim=1)
 
 

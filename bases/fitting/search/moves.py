@@ -130,7 +130,8 @@ def swapped(fit: Fit, most_bending: float = 5.0) -> Iterator[Fit]:
     ):
         return
     modes = torch.stack([frame.modes[0] for frame in fit.frames])
-    places = problem.group.compose(fit.paths, find_peaks(problem, modes, detectors[-1], 1).poses[:, 0])
+    peaks = find_peaks(problem, problem.action.at(problem.home).apply(modes), detectors[-1], 1).poses[:, 0]
+    places = problem.group.compose(fit.paths, problem.group.between(problem.home, peaks))
     options = [
         (bending, pair, paths)
         for pair in itertools.combinations(range(len(modes)), 2)

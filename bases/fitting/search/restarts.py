@@ -16,6 +16,7 @@ from equirom.groups.tensors import energy
 Move = Callable[[Fit], Iterator[Fit]]
 
 SOLVED = 1e-4  # Below this error no other local minimum is worth looking for.
+EVEN = 1.5  # No snapshot of a solved fit errs by more than this many times the floor.
 PROGRESS = 0.1  # A repair must lower the cost by this much.
 ROUGHNESS_PRICE = 0.02
 AGREEMENT = 0.3  # Restarts agree if their costs differ by this, over the square of the number of frames.
@@ -34,9 +35,26 @@ REPAIRS: Sequence[Move] = (
 )
 
 
+# Where modes do not decouple, each move costs ten times as much, and only the likeliest repay that.
+FEW_REPAIRS: Sequence[Move] = (
+    moves.relocated,
+    moves.marched,
+    moves.retracked,
+    moves.reseeded,
+    moves.reranked,
+    moves.swapped,
+    moves.freed,
+)
+
+
 def solved(fit: Fit) -> bool:
     """Return whether the residual is negligible, or is nothing but the data's white noise."""
     problem, residual, noise = fit.problem, fit.residual, fit.problem.noise
+    # What simplifying the data has cost is spread evenly. A misplaced frame shows in a few snapshots.
+    if fit.error < problem.floor and energy(residual, 1).max() < (EVEN * problem.floor) ** 2 * energy(
+        problem.data, 1
+    ).quantile(0.8):
+        return True
     if problem.gains is not None:
         residual, noise = residual / problem.gains, noise / float(problem.gains.square().mean())
     level = float(residual.abs().square().mean())
@@ -51,7 +69,9 @@ def cost(fit: Fit) -> float:
 
 def converge(fit: Fit) -> Fit:
     """Refine a fit to its local minimum, as far as comparing it needs."""
-    return refine(fit, 30, 0.02 if sum(fit.ranks) <= LARGE else 0.1, enough=SOLVED / 100)
+    return refine(
+        fit, 30, 0.02 if sum(fit.ranks) <= LARGE else 0.1, enough=max(SOLVED / 100, fit.problem.floor / 3)
+    )
 
 
 def transfer(fit: Fit, problem: Problem) -> Fit:
@@ -60,10 +80,12 @@ def transfer(fit: Fit, problem: Problem) -> Fit:
     return best_modes(problem, with_modes(fit.frames, blank), 1e-3 * fit.ridge)
 
 
-def repair(fit: Fit, repairs: Sequence[Move] = REPAIRS, rounds: int = ROUNDS) -> Fit:
+def repair(fit: Fit, repairs: Sequence[Move] | None = None, rounds: int = ROUNDS) -> Fit:
     """Try each repair in turn, until the fit is solved or none of them helps."""
     fit, failures = converge(fit), 0
-    for move in itertools.islice(itertools.cycle(repairs), rounds * len(repairs)):
+    if repairs is None:
+        repairs = REPAIRS if fit.problem.action.decouples else FEW_REPAIRS
+    for move in itertools.islice(itertools.cycle(repairs), min(rounds, fit.problem.effort) * len(repairs)):
         if failures == len(repairs) or solved(fit):
             break
         failures += 1
@@ -77,12 +99,13 @@ def repair(fit: Fit, repairs: Sequence[Move] = REPAIRS, rounds: int = ROUNDS) ->
 def search(problem: Problem, ranks: Sequence[int]) -> Fit:
     """Return the best fit found with frames of these ranks, in any order."""
     found: list[Fit] = []
-    for attempt, floor in enumerate(FLOORS):
+    for attempt, floor in enumerate(FLOORS[: 1 + problem.effort]):
         view = problem if floor is None else problem.whitened(floor)
         fit = converge(grow(Fit(view, []), Plan(ranks), attempt=attempt))
         if view is problem:
             # Where nothing travels, POD is the better start.
-            fit = min(fit, converge(_standing(problem, ranks)), key=cost)
+            still = _standing(problem, ranks)
+            fit = min(fit, converge(still), key=cost) if still.error < 2 * fit.error else fit
         if found and not solved(fit):
             # A fit that is stuck in one view often comes loose in another.
             best = min(found, key=cost)
@@ -92,7 +115,7 @@ def search(problem: Problem, ranks: Sequence[int]) -> Fit:
         fit = repair(fit)
         found.append(fit if view is problem else converge(transfer(fit, problem)))
         costs = sorted(map(cost, found))
-        if solved(found[-1]):
+        if solved(found[-1]) or found[-1].error < problem.floor:
             return found[-1]
         if len(costs) > 1 and costs[1] - costs[0] < AGREEMENT / len(ranks) ** 2:
             break

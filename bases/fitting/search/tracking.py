@@ -5,13 +5,14 @@ and coasts where no peak fits. Steps may be of any size, and the cost does not g
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from equirom.bases.fitting.peaks import Peaks, find_peaks
-from equirom.bases.fitting.problem import Problem
+from equirom.bases.fitting.problem import Carrier, Problem
 
 PEAKS = 10
 PATHS_PER_SOURCE = 4
@@ -37,7 +38,8 @@ def track(problem: Problem, fields: Tensor, template_sets: Sequence[Tensor]) -> 
     """Return a few smooth paths per set of templates, `(time, path, p)`."""
     if len(fields) < 4:
         return jump(problem, fields, template_sets)
-    found = [find_peaks(problem, fields, templates, PEAKS) for templates in template_sets]
+    views = (replace(problem, action=action) for action in problem.action.views())
+    found = [find_peaks(view, fields, templates, PEAKS) for view in views for templates in template_sets]
     peaks = Peaks(*(torch.stack(column) for column in zip(*found, strict=True)))
     seeds = _seeds(problem, peaks)
     spans = problem.widths.new_tensor(SPANS).repeat_interleave(len(seeds.time))
@@ -53,10 +55,9 @@ def jump(problem: Problem, fields: Tensor, template_sets: Sequence[Tensor]) -> T
     return unwrap(problem, torch.cat(best, dim=1))
 
 
-def unwrap(problem: Problem, paths: Tensor) -> Tensor:
+def unwrap(carrier: Carrier, paths: Tensor) -> Tensor:
     """Return paths `(time, ..., p)` that move fields alike, by the shortest steps."""
-    steps = problem.group.log(problem.group.between(torch.cat([paths[:1], paths[:-1]]), paths))
-    return problem.group.step(paths, (problem.action.shortest(steps) - steps).cumsum(0))
+    return carrier.group.accumulate(torch.cat([paths[:1], carrier.toward(paths[:-1], paths[1:])]))
 
 
 def straighten(problem: Problem, path: Tensor) -> Tensor:
@@ -105,8 +106,7 @@ def _filter(problem: Problem, peaks: Peaks, seeds: Seeds, spans: Tensor) -> tupl
     rows = visits + seeds.source * count
     poses, strengths = peaks.poses.flatten(0, 1), 0.5 * (peaks.scores.flatten(0, 1) + 1e-300).log()
     level = 0.5 * (seeds.score[:, None] + 1e-300).log()
-    lattice = problem.action.lattice
-    volume = (lattice.spacing.abs() * times.new_tensor(lattice.shape) / problem.widths / 2.5).prod()
+    volume = (problem.action.lattice.spans / problem.widths / 2.5).prod()
     clutter = float((PEAKS / volume).clamp(max=0.5).log())
 
     first_state = torch.stack([0 * seeds.velocity, seeds.velocity, 0 * seeds.velocity], dim=1)

@@ -1,4 +1,3 @@
-import math
 
 import numpy as np
 import pytest
@@ -6,10 +5,9 @@ import torch
 from outside import Turns
 
 import equirom as er
-from equirom.groups import SE2, SIM2, SO2, SO3, Affine, Grid, Trivial
+from equirom.groups import SE2, SO2, Grid, Trivial
 from equirom.groups.fields.components import Tensors
 from equirom.groups.fields.interpolation import InterpolatedAction
-from equirom.groups.fields.lattice import MAX_LATTICE
 
 AXIS = np.arange(48) - 23.5
 GRID = Grid(AXIS, AXIS)
@@ -41,40 +39,6 @@ def test_rows_select_elements():
     motion = action_on(SE2(), GRID).at(g)
     for index in (slice(1, 4), slice(0, 9), torch.tensor([4, 0, 0])):
         assert torch.allclose(motion.rows(index).apply(f), motion.apply(f)[:, index], rtol=0, atol=1e-12)
-
-
-@pytest.mark.parametrize(("group", "velocity"), [(Turns(), [2.5]), (SE2(), [5.0, -4.0, -2.0])])
-def test_correlation_peaks_beside_the_true_pose(group, velocity):
-    velocity, action = torch.tensor([velocity], dtype=torch.float64), action_on(group, GRID)
-    template, field = (shape(group, group.exp(v)).flatten(1) for v in (0 * velocity, velocity))
-    scores, lattice = action.correlate(field, template)[0], action.lattice
-    best = lattice.origin + lattice.spacing * torch.stack(torch.unravel_index(scores.argmax(), lattice.shape))
-    assert ((best - velocity).abs() <= lattice.spacing).all()
-    expected = (shape(group, group.exp(best[None])).flatten() @ field[0]).square()
-    assert float(scores.max()) == pytest.approx(float(expected), rel=1e-4)
-
-
-@pytest.mark.parametrize(
-    ("group", "grid", "spans", "wraps"),
-    [
-        (SO2(), GRID, [math.tau], True),
-        (SE2(), Grid(AXIS / 10, AXIS / 5), [4.8, 9.6, math.tau], False),
-        (SIM2(), Grid(AXIS, AXIS, periodic=True), [48, 48, math.tau, 48 / 23.5], False),
-        (SO3(), Grid(*[AXIS[20:-20]] * 3), [math.tau] * 3, False),
-        (Affine(), Grid(AXIS), [48, 48 / 23.5], False),
-    ],
-)
-def test_lattice_covers_a_turn_or_the_domain(group, grid, spans, wraps):
-    lattice = action_on(group, grid).lattice
-    assert (lattice.spacing * torch.tensor(lattice.shape)).tolist() == pytest.approx(spans, rel=1e-6)
-    assert math.prod(lattice.shape) <= MAX_LATTICE
-    assert lattice.wraps == wraps
-
-
-def test_whole_turns_are_dropped_only_where_they_change_nothing():
-    velocity = torch.tensor([1.0, 2.0, 7.0], dtype=torch.float64)
-    assert float(action_on(SO2(), GRID).shortest(velocity[2:])) == pytest.approx(7 - math.tau)
-    assert torch.equal(action_on(SE2(), GRID).shortest(velocity), velocity)
 
 
 def test_the_trivial_group_moves_nothing():

@@ -21,6 +21,12 @@ MARGIN = 1.5  # A snapshot is placed once its error is within this factor of the
 GOOD_ENOUGH = 1e-6
 
 
+def acceptable_losses(problem: Problem, error: float) -> Tensor:
+    """Return the loss at which each snapshot counts as placed, given the training error."""
+    sizes = energy(problem.data, 1)
+    return (MARGIN * error + GOOD_ENOUGH) ** 2 * (sizes + sizes.mean()) / 2
+
+
 def locate(
     problem: Problem, trained: Sequence[Frame], error: float, hint: Sequence[Frame] | None
 ) -> list[Frame]:
@@ -30,8 +36,7 @@ def locate(
     tried first, and so decides between structures that look alike.
     """
     patterns = [templates(frame) for frame in trained]
-    sizes = energy(problem.data, 1)
-    acceptable = (MARGIN * error + GOOD_ENOUGH) ** 2 * (sizes + sizes.mean()) / 2
+    acceptable = acceptable_losses(problem, error)
     frames, losses = list(trained), None
     for start in _starts(problem, trained, patterns, hint):
         placed, found = settle(problem, start, ITERATIONS)
@@ -64,7 +69,8 @@ def _starts(
         row = energy(problem.data, 1).argmax()[None]
         one = problem.rows(row)
         expected = one.data - Fit(one, [frame.rows(row) for frame in hint]).residual
-        shift = find_peaks(problem, one.data, expected, 1).poses[0, 0]
+        peak = find_peaks(problem, one.data, problem.action.at(problem.home).adjoint(expected), 1).poses[0, 0]
+        shift = problem.group.compose(peak, problem.group.inverse(problem.home))
         shift = problem.group.exp(problem.action.shortest(problem.group.log(shift)))
         yield [replace(frame, poses=problem.group.compose(shift, frame.poses)) for frame in hint]
     placed, residual = dict[int, Frame](), problem.data

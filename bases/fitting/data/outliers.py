@@ -1,0 +1,133 @@
+"""Gross outliers: single samples far from their neighbours, which no moving structure explains."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from equirom.bases.fitting.data.record import Record
+from equirom.bases.fitting.problem import Fit, Problem
+from equirom.bases.fitting.search.growth import Plan, grow
+from equirom.bases.fitting.sketching import narrowed, search_sketch
+from equirom.groups.fields.fourier import FourierAction
+from equirom.groups.grid import Grid
+from equirom.groups.lie.translation import Translation
+from equirom.groups.tensors import chunks, energy
+
+GROSS = 0.1  # A spike is gross beyond this share of its channel's range,
+SIGMAS = 7.0  # and this many standard deviations of the noise.
+CALM = 0.25  # Its neighbours differ from theirs by less than this share of it, unlike those of a narrow peak.
+SHORTEST = 9  # Points along an axis.
+COHERENT = 0.1  # Spikes are structure if one moving mode holds this share of their energy,
+PERSISTENT = 0.3  # spread over this share of the snapshots.
+
+
+def _real(values: Tensor) -> Tensor:
+    """Return `(time, channel, *space)` with any imaginary parts as further channels."""
+    return torch.cat([values.real, values.imag], 1) if values.is_complex() else values
+
+
+def _masked(values: Tensor, known: Tensor | None) -> Tensor:
+    return _real(
+        values if known is None else values.where(known, math.nan * (1 + 1j if values.is_complex() else 1))
+    )
+
+
+def _per_channel(values: Tensor, share: float) -> Tensor:
+    """Return a quantile of each channel's known values, shaped to broadcast."""
+    flat = values.transpose(0, 1).flatten(1)
+    sample = flat[:, :: 2 * (flat.shape[1] >> 16) + 1]
+    return sample.nanquantile(share, dim=1).nan_to_num().view(-1, *[1] * (values.ndim - 2))
+
+
+def has_spikes(record: Record) -> bool:
+    """Return whether any sample stands alone far above or below its neighbours. This is quick."""
+    axis = 2 + max(range(record.grid.ndim), key=lambda i: (record.grid.shape[i], i))
+    if (count := record.fields.shape[axis]) < SHORTEST:
+        return False
+    axes, pieces, ranges, bends = [0, *range(2, record.fields.ndim)], record.pieces(), [], []
+    for rows in pieces:
+        values = _masked(record.fields[rows], record.known(rows))
+        filled = (
+            values if record.weights is None else values.nan_to_num(float(values.nanmedian().nan_to_num()))
+        )
+        ranges.append(filled.amax(axes) - filled.amin(axes))
+        bends.append(values.diff(n=2, dim=axis).abs_().nan_to_num_().amax(axes))
+    gross = GROSS * torch.stack(ranges).amax(0)
+    for rows in (rows for rows, bend in zip(pieces, bends, strict=True) if (bend > 2 * gross).any()):
+        steps = _masked(record.fields[rows], record.known(rows)).diff(dim=axis)
+        outer, up, down, further = (steps.narrow(axis, i, count - 4) for i in range(4))
+        spike = up.abs().minimum(down.abs()) * (up.sign() != down.sign())
+        # The lower quartile of |N(0, 6)| is 0.78.
+        noise = _per_channel((up - down).abs(), 0.25) / 0.78
+        calm = outer.abs().fmax(further.abs()).nan_to_num() < CALM * spike
+        if (calm & (spike > (SIGMAS * noise).maximum(gross.view_as(noise)))).any():
+            return True
+    return False
+
+
+def _medians(values: Tensor, in_time: bool = False) -> Tensor:
+    """Return the median of each sample's known neighbours: 9 on a line, and otherwise 3 along each axis."""
+    space = values.ndim - 2
+    reach, parts = 4 if space == 1 else 1, []
+    padded = torch.nn.functional.pad(
+        values, [*[reach] * (2 * space), 0, 0, *[int(in_time)] * 2], value=math.nan
+    )
+    windows = padded.unfold(0, 1 + 2 * in_time, 1)
+    for axis in range(space):
+        windows = windows.unfold(2 + axis, 2 * reach + 1, 1)
+    for rows in chunks(len(values), windows[0].numel()):
+        parts.append(windows[rows].flatten(2 + space).nanmedian(-1).values)
+    return torch.cat(parts)
+
+
+def strays(values: Tensor, known: Tensor | None) -> Tensor:
+    """Return which known samples lie far from the median of their neighbours."""
+    parts = _masked(values, known)
+    medians = _medians(parts, in_time=True)
+    least = 1.5 * GROSS * (_per_channel(medians, 0.998) - _per_channel(medians, 0.002))
+    # Earlier and later snapshots outvote a cluster of outliers. They outvote a fast pulse too, but it is smooth.
+    steps = torch.nn.functional.pad(parts.diff().abs().nan_to_num(), (1, 1))
+    deviations = (parts - medians).abs()
+    far = (deviations > least) & (steps[..., 1:].maximum(steps[..., :-1]) > deviations / 2)
+    for _ in range(2):
+        deviations = (parts - _medians(parts.masked_fill(far, math.nan))).abs()
+        noise = _per_channel(deviations.masked_fill(far, math.nan), 0.5) / 0.675
+        far = deviations > (0.7 * SIGMAS * noise).maximum(least)
+    return far.unflatten(1, (-1, values.shape[1])).any(1)
+
+
+def usual_size(residual: Tensor, known: Tensor | None, doubted: Tensor, sigmas: float) -> Tensor:
+    """Return the modulus that the residual seldom exceeds at samples that are not in doubt, per channel."""
+    sizes = _masked(residual.abs(), known)
+    trusted = sizes.masked_fill(doubted, math.nan)
+    usual = (sigmas / 0.675 * _per_channel(trusted, 0.5)).maximum(_per_channel(trusted, 0.97))
+    return usual + 1e-9 * _per_channel(sizes, 0.999) + 1e-100
+
+
+def misfits(residual: Tensor, known: Tensor | None, doubted: Tensor, usual: Tensor) -> Tensor:
+    """Return which known samples a fit misses by far more than `usual`, and than their undoubted neighbours."""
+    sizes = _masked(residual.abs(), known)
+    # Where the model is poor, the residual is large for many neighbours, and is no outlier.
+    local = _medians(sizes.masked_fill(doubted, math.nan), in_time=True).nan_to_num()
+    return sizes > (SIGMAS * local).maximum(3 * usual)
+
+
+def are_structure(record: Record, suspects: Tensor) -> bool:
+    """Return whether the suspects travel together, as a structure narrower than a cell does."""
+    grid = Grid(*map(torch.arange, record.grid.shape), periodic=True)
+    rows = slice(max(8, (1 << 19) // suspects[0].numel()))
+    marks = suspects[rows].any(1, keepdim=True).double()
+    marks = marks - marks.mean() * (marks.mean() > 0.02)
+    action, group = FourierAction(grid, range(grid.ndim), marks[0]), Translation(grid.ndim)
+    data = action.analyse(marks)
+    if len(data) < 4 or not data.any():
+        return False
+    problem = Problem(group, action, data.new_ones(grid.ndim), True, data, record.timeline, 0.0).rows(
+        slice(len(data))
+    )
+    fit = grow(Fit(narrowed(problem, search_sketch(problem, data, 0.1)), []), Plan([1]))
+    shares = energy(fit.frames[0].amplitudes, 1)
+    return fit.problem.energy - fit.loss > COHERENT * problem.energy and bool(
+        shares.sum() ** 2 / energy(shares) > max(3, PERSISTENT * len(data))
+    )

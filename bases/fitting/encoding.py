@@ -1,0 +1,134 @@
+"""Amplitudes and poses of snapshots, for frames whose modes are known."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from equirom.bases.fitting.data.record import Record
+from equirom.bases.fitting.finish.gauge import coasted
+from equirom.bases.fitting.finish.joint import Placed, model, with_noise
+from equirom.bases.fitting.finish.reweighting import reweighted
+from equirom.bases.fitting.placement import choose, resampled, settle
+from equirom.bases.fitting.problem import Fit, Frame, Problem, all_modes, pieces, with_modes
+from equirom.bases.fitting.refine import ease
+from equirom.bases.fitting.search.locating import acceptable_losses, locate
+from equirom.bases.fitting.search.scenes import coefficients, scene_of
+from equirom.bases.fitting.search.scouting import completed
+from equirom.bases.fitting.search.tracking import unwrap
+from equirom.bases.fitting.sketching import SEARCH_TOLERANCE, narrowed, search_sketch
+from equirom.groups.base import Group
+from equirom.groups.canvas.samples import Rendered
+from equirom.groups.fields.components import SCALARS
+from equirom.groups.tensors import energy
+
+STEPS = 12
+
+
+def encode(
+    record: Record,
+    times: Tensor,
+    groups: Sequence[Group],
+    trained: Sequence[Placed],
+    known: Tensor,
+    error: float,
+    outliers: Tensor | None,
+) -> list[Frame]:
+    """Return frames that describe a record of one trajectory at these `times`.
+
+    `trained` holds them as they fitted the training data at the `known` times, to this relative `error`.
+    """
+    carriers, frames = zip(*trained, strict=True)
+    hint = [resampled(carrier.group, [frame], known, times)[0] for carrier, frame in trained]
+    clean, action = record if outliers is None else record.hiding(outliers), carriers[0].action
+    alike = all(c.action is action and not f.offset for c, f in trained)
+    if isinstance(action, Rendered) and alike and clean.weights is None:
+        return _in_coefficients(coefficients(groups[0], action.inner, record), groups[0], frames, hint, error)
+    problem = clean.problem(carriers)
+    found, losses = _settled(problem, hint, STEPS)
+    for _ in range(2 if len({group.signature for group in groups}) > 1 else 1):
+        for group in {group.signature: group for group in groups if group.continuous.dim}.values():
+            if (losses <= acceptable_losses(problem, error)).all():
+                break
+            members = [k for k, own in enumerate(groups) if own.signature == group.signature]
+            start = _searched(clean, Fit(problem, found), group, members, trained, known, times, error)
+            trial, reached = _settled(problem, start, STEPS)
+            better = reached < 0.8 * losses
+            # A search that wins on most snapshots has the paths to which the others belong.
+            better = (
+                reached < 1.25 * losses + 1e-12 * losses.mean() if better.double().mean() > 0.5 else better
+            )
+            found, losses = choose(better, trial, found), reached.where(better, losses)
+    if outliers is not None:
+        fit = reweighted(
+            Fit(problem, found), record, outliers, lambda own, start: Fit(own, _settled(own, start, 3)[0])
+        )[0]
+        problem, found = fit.problem, fit.frames
+    found = [
+        replace(f, poses=unwrap(c, f.poses)) if len(c.widths) else f
+        for c, f in zip(carriers, found, strict=True)
+    ]
+    fit = with_noise(Fit(problem, found))
+    found = coasted(Fit(fit.problem, ease(fit)), record.lengths).frames
+    if all(group is group.continuous for group in groups):
+        return found
+    found = [
+        replace(frame, poses=group.nearest(frame.poses)) for group, frame in zip(groups, found, strict=True)
+    ]
+    return _settled(replace(problem, moving=False), found, 1)[0]
+
+
+def _settled(problem: Problem, frames: Sequence[Frame], steps: int) -> tuple[list[Frame], Tensor]:
+    """Settle a few snapshots at a time."""
+    done, losses = zip(
+        *(settle(piece.problem, piece.frames, steps) for piece in pieces(problem, frames)), strict=True
+    )
+    joined = [
+        replace(
+            parts[0],
+            poses=torch.cat([f.poses for f in parts]),
+            amplitudes=torch.cat([f.amplitudes for f in parts]),
+        )
+        for parts in zip(*done, strict=True)
+    ]
+    return joined, torch.cat(losses)
+
+
+def _searched(
+    record: Record,
+    fit: Fit,
+    group: Group,
+    members: list[int],
+    trained: Sequence[Placed],
+    known: Tensor,
+    times: Tensor,
+    error: float,
+) -> list[Frame]:
+    """Return the fit's frames with those of one group placed afresh, in what the others leave."""
+    components = getattr(trained[members[0]][0].action, "components", SCALARS)
+    fields, doubt = completed(record)
+    scene = scene_of(group, record, fields - model(fit, members), components, SEARCH_TOLERANCE)
+    small, anchors = zip(*(scene.reduced(*trained[k]) for k in members), strict=True)
+    problem, lie = scene.problem, group.continuous
+    problem = replace(problem, widths=problem.action.widths(all_modes([frame.balanced() for frame in small])))
+    placed = locate(problem, small, error + problem.floor + doubt, resampled(lie, small, known, times))
+    frames = list(fit.frames)
+    for k, frame, anchor in zip(members, placed, anchors, strict=True):
+        frames[k] = replace(frames[k], poses=lie.compose(frame.poses, lie.inverse(anchor)))
+    return frames
+
+
+def _in_coefficients(
+    problem: Problem, group: Group, trained: Sequence[Frame], hint: Sequence[Frame], error: float
+) -> list[Frame]:
+    """Place frames on complete snapshots, without leaving the coefficients of their group's own action."""
+    modes = all_modes(trained)
+    sizes = torch.cat([energy(frame.amplitudes, 0) for frame in trained]).sqrt()
+    sketch = search_sketch(problem, modes * sizes[:, None], 1e-4)
+    small = sketch.restrict(modes)
+    coarse = replace(narrowed(problem, sketch), widths=sketch.action.widths(small))
+    frames = with_modes(locate(coarse, with_modes(trained, small), error, with_modes(hint, small)), modes)
+    # Whole steps must be counted before the amplitudes are final.
+    frames = [replace(frame, poses=group.nearest(frame.poses)) for frame in frames]
+    return _settled(replace(problem, widths=coarse.widths, moving=group is problem.group), frames, 4)[0]

@@ -1,0 +1,1 @@
+"""From frames that were found on a sketch to frames that fit all the data."""

@@ -1,0 +1,65 @@
+"""Telling outliers from good samples by what a fit makes of them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from equirom.bases.fitting.data.outliers import misfits, usual_size
+from equirom.bases.fitting.data.record import Record
+from equirom.bases.fitting.finish.joint import model
+from equirom.bases.fitting.placement import choose
+from equirom.bases.fitting.problem import Fit, Frame, Problem
+from equirom.bases.fitting.timeline import Timeline
+
+CLIPPINGS = 16
+COOLING = 0.65  # The limit on the residual shrinks no faster, or what lags behind would be given up.
+SPAN = 2.5  # In steps: the smoothing that suggests amplitudes for snapshots that outliers have misled.
+
+Refit = Callable[[Problem, list[Frame]], Fit]
+
+
+def reweighted(fit: Fit, record: Record, outliers: Tensor, refit: Refit) -> tuple[Fit, Tensor]:
+    """Judge the outliers of `record` anew, and return the fit of its other samples.
+
+    First the residual is clipped ever more tightly, which minimises Huber's loss. No sample is hidden
+    yet, so those that were wrongly doubted can pull the fit back to themselves.
+    """
+    values, known, given = record.values(), record.known(), fit.problem
+
+    def problem(weighted: Record) -> Problem:
+        return replace(weighted.problem(given.carriers, given.moving), report=given.report)
+
+    whole, limit = problem(record), 2 * usual_size(values, known, outliers, 0)
+    for _ in range(CLIPPINGS):
+        steady = Fit(fit.problem, [_steadied(record.timeline, frame) for frame in fit.frames], fit.motions)
+        residuals = torch.stack([values - model(option) for option in (fit, steady)])
+        usual = usual_size(residuals[0], known, outliers, 1.5)
+        limit = usual.maximum(COOLING * limit)
+        costs = (
+            ((residuals.abs() / limit).square().log1p() * (1 if known is None else known)).flatten(2).sum(2)
+        )
+        misled = costs[1] < costs[0]
+        residual = residuals[misled.long(), torch.arange(len(misled))]
+        excess = residual * (1 - limit / residual.abs()).clamp_min(0)
+        outliers = (residual.abs() > 2 * limit) | (outliers & (residual.abs() > usual))
+        clipped = replace(whole, data=whole.weighed((values - excess).flatten(1)))
+        fit = refit(clipped, choose(misled, steady.frames, fit.frames))
+    outliers = misfits(values - model(fit), known, outliers, limit)
+    return refit(problem(record.hiding(outliers)), fit.frames), outliers
+
+
+def _steadied(timeline: Timeline, frame: Frame) -> Frame:
+    """Return the frame with amplitudes that follow the trend of most snapshots."""
+    parts = (
+        torch.view_as_real(frame.amplitudes).flatten(1) if frame.amplitudes.is_complex() else frame.amplitudes
+    )
+    weights, spans = torch.ones_like(parts), parts.new_full(parts.shape[1:], SPAN)
+    for _ in range(5):
+        trend = timeline.smooth(parts, weights, spans)
+        gaps = (parts - trend).norm(dim=1, keepdim=True)
+        weights = (1 + (gaps / (3 * gaps.median() + 1e-100)).square()).reciprocal().expand_as(parts)
+    if frame.amplitudes.is_complex():
+        trend = torch.complex(trend[:, ::2], trend[:, 1::2])
+    return replace(frame, amplitudes=trend)

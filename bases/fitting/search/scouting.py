@@ -1,0 +1,177 @@
+"""First frames for any record: each group searches a completed sketch of what the others leave."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from torch import Tensor
+
+from equirom.bases.fitting.data.inpainting import inpainted
+from equirom.bases.fitting.data.record import Record
+from equirom.bases.fitting.finish.gauge import coasted
+from equirom.bases.fitting.finish.joint import (
+    Placed,
+    is_noise,
+    level_frame,
+    model,
+    placed,
+    settled,
+    standing_frame,
+)
+from equirom.bases.fitting.problem import Fit, Problem, in_order
+from equirom.bases.fitting.refine import best_modes
+from equirom.bases.fitting.search.discovery import along, discover
+from equirom.bases.fitting.search.growth import Plan
+from equirom.bases.fitting.search.restarts import SOLVED, repair, solved, stilled, untangle
+from equirom.bases.fitting.search.scenes import Scene, scene_of
+from equirom.groups.base import Group
+from equirom.groups.fields.components import Components
+from equirom.groups.tensors import energy
+
+ORDERS = 6  # Orders in which the groups may take their turns.
+ROUNDS = 3
+GOOD = 10 * SOLVED  # Frames with this error are the right ones, and only need refining.
+
+
+@dataclass(frozen=True)
+class Team:
+    """Frames that share a group: which of all frames they are, if ranks are given, and their known poses."""
+
+    group: Group
+    plan: Plan
+    members: tuple[int, ...]
+    paths: Tensor | None
+
+
+def completed(record: Record, guess: Tensor | None = None) -> tuple[Tensor, float]:
+    """Return the values with their gaps filled, starting from a `guess`, and the likely error of that."""
+    values, known = record.values(), record.known()
+    if known is None:
+        return values, 0.0
+    if guess is None:
+        return inpainted(values, known, record.grid)
+    rest, error = inpainted((values - guess) * known, known, record.grid)
+    return guess + rest, error * math.sqrt(energy(rest) / (energy(guess + rest) + 1e-300))
+
+
+class Scouts:
+    """Finds frames that fit `problem`, the samples of `record`.
+
+    Attributes
+    ----------
+    components
+        The ways in which the channels might mix. The search keeps the one that fits best.
+    """
+
+    def __init__(
+        self,
+        record: Record,
+        problem: Problem,
+        teams: Sequence[Team],
+        components: Sequence[Components],
+        level: bool,
+        enough: float,
+    ) -> None:
+        self._record, self._problem, self._teams, self.components = record, problem, teams, list(components)
+        self._level, self._enough = [level_frame(record)] if level else [], enough
+
+    def fit(self) -> Fit:
+        """Return a roughly refined fit, with frames in the order of the given ranks and any level last."""
+        fields, doubt = completed(self._record)
+        best = None
+        for order in itertools.islice(itertools.permutations(self._teams), ORDERS):
+            rest, found = fields, dict[int, Placed]()
+            for team in order:
+                # Until the last team has had its turn, structures of the others would draw every repair.
+                parts = self._found(team, rest, doubt, thorough=team is order[-1] and len(order) == 1)
+                found |= zip(team.members or range(len(parts)), parts, strict=True)
+                if team is not order[-1]:
+                    rest = rest - sum(
+                        c.action.render(c.action.at(f.poses).apply(f.field())) for c, f in parts
+                    )
+            fit = settled(self._problem, [*(found[k] for k in sorted(found)), *self._level], self._enough)
+            best = fit if best is None or fit.loss < best.loss else best
+            if self._good(best):
+                break
+        assert best is not None
+        return best
+
+    def again(self, fit: Fit, record: Record) -> Fit:
+        """Repair each team's frames on what the fit makes of the gaps and of the other frames, while that helps."""
+        for _ in range(ROUNDS):
+            before = fit.loss
+            for team in self._teams:
+                if self._good(fit) or not team.group.continuous.dim or not fit.problem.moving:
+                    continue
+                members = team.members or range(len(fit.frames) - len(self._level))
+                fields, doubt = completed(record, model(fit))
+                scene = self._scene(team, fields - model(fit, members), doubt, self.components[0])
+                parts = placed(fit)
+                frames, anchors = zip(*(scene.reduced(*parts[k]) for k in members), strict=True)
+                start = best_modes(
+                    replace(scene.problem, floor=min(scene.problem.floor, fit.error) / 3), frames, fit.ridge
+                )
+                if solved(start):
+                    continue
+                repaired = untangle(repair(start))
+                new = self._enlarged(team, scene, repaired, None if team.paths is None else anchors)
+                parts = [new[members.index(k)] if k in members else part for k, part in enumerate(parts)]
+                fit = min(fit, settled(fit.problem, parts, self._enough), key=lambda option: option.loss)
+            if fit.loss > 0.7 * before:
+                break
+        return fit
+
+    def _good(self, fit: Fit) -> bool:
+        return fit.error < GOOD or is_noise(fit)
+
+    def _scene(self, team: Team, fields: Tensor, doubt: float, components: Components) -> Scene:
+        scene = scene_of(
+            team.group, self._record, fields, components, max(team.plan.sketch_tolerance, doubt / 3)
+        )
+        floor = math.hypot(scene.problem.floor, 1.3 * doubt)
+        scene.problem = replace(
+            scene.problem, floor=floor, moving=self._problem.moving, report=self._problem.report
+        )
+        return scene
+
+    def _found(self, team: Team, fields: Tensor, doubt: float, thorough: bool) -> list[Placed]:
+        if not team.group.continuous.dim:
+            ranks = team.plan.ranks or [1]
+            carrier, frame = standing_frame(self._record, fields, sum(ranks))
+            return [(carrier, part) for part in frame.split(ranks)]
+        trials = []
+        for components in self.components:
+            scene = self._scene(team, fields, doubt, components)
+            trials.append(
+                (components, scene, *self._search(team, scene, thorough and len(self.components) == 1))
+            )
+            if solved(trials[-1][2]):
+                break
+        # The first way is the likelier, so another must be clearly better.
+        best = min(
+            trials,
+            key=lambda trial: (sum(trial[2].ranks), trial[2].loss * (1 if trial is trials[0] else 1.5)),
+        )
+        components, scene, fit, anchors = best
+        if thorough and len(self.components) > 1 and not solved(fit):
+            fit, anchors = self._search(team, scene, True)
+        if len(self._teams) == 1 or components != self.components[0]:
+            self.components = [components]
+        return self._enlarged(team, scene, fit, anchors)
+
+    def _search(self, team: Team, scene: Scene, thorough: bool) -> tuple[Fit, Sequence[Tensor] | None]:
+        problem = scene.problem if thorough else replace(scene.problem, effort=0)
+        plan = replace(team.plan, tolerance=max(team.plan.tolerance, problem.floor))
+        if team.paths is None:
+            return discover(problem, self._record.lengths, plan), None
+        anchors = scene.anchor_for(team.paths[energy(problem.data, 1).argsort()[len(problem.data) * 3 // 4]])
+        anchors = anchors.expand(team.paths.shape[1:])
+        return along(problem, problem.group.compose(team.paths, anchors), plan), anchors.unbind()
+
+    def _enlarged(self, team: Team, scene: Scene, fit: Fit, anchors: Sequence[Tensor] | None) -> list[Placed]:
+        """Return a search's frames on the samples, in the order of the team's ranks."""
+        if anchors is None:
+            frames = in_order(coasted(stilled(fit), self._record.lengths).frames, team.plan.ranks)
+            return [scene.enlarged(frame, fit.error) for frame in frames]
+        return [scene.enlarged(frame, fit.error, a) for frame, a in zip(fit.frames, anchors, strict=True)]
