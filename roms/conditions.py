@@ -129,7 +129,8 @@ def interpolate(knots: Tensor, values: Tensor, times: Tensor) -> Tensor:
     # An end interval continues its neighbour's parabola. A jump beside a long interval must not throw it far.
     extent = (values.amax(0) - values.amin(0)).detach()
     leaving, arriving = bends.where(widths[::2] > 0, -bends.flip(0)).clamp(-extent, extent)
-    return values[left] + s * rises[1] + s * (1 - s) * ((1 - s) * leaving - s * arriving)
+    curve: Tensor = values[left] + s * rises[1] + s * (1 - s) * ((1 - s) * leaving - s * arriving)
+    return curve
 
 
 def parameter_batch(parameters: Any) -> tuple[list[Tensor], bool]:

@@ -13,7 +13,6 @@ from equirom.roms.learned.coordinates import Principal
 from equirom.roms.learned.linear.affine import fit_affine
 from equirom.roms.learned.model import LearnedModel
 from equirom.roms.learned.nonlinear.regression import RIDGES
-from equirom.roms.learned.nonlinear.search import Options
 from equirom.roms.learned.selection import improve
 from equirom.roms.learned.timeline import Timeline
 
@@ -69,13 +68,7 @@ class OperatorInference(LearnedModel):
         principal = Principal(states, self.regularisation or 0)
         affine = fit_affine(states, self._groups(states[0]), principal, line, choose)
         degrees = [self.degree] if self.degree else DEGREES if choose else [1]
-        flags = (
-            [flag] if flag is not None else [False, True] if choose else [False]
-            for flag in (self.delays, self.coupling)
-        )
-        options = Options(
-            degrees, *flags, ridges=RIDGES if self.regularisation is None else [self.regularisation]
-        )
+        options = self._options(degrees, choose, RIDGES)
         record = self._record(states, principal)
         self._require_enough(record, options)
         # The affine dynamics stand if the search is interrupted.

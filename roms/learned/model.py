@@ -75,6 +75,16 @@ class LearnedModel(ReducedModel):
     def _groups(self, state: State) -> list[Group]:
         return [self.basis.frame_group(k) for k in range(len(state.frame_poses))]
 
+    def _options(self, degrees: Sequence[int], choose: bool, ridges: Sequence[float]) -> Options:
+        """Return what a search may try. Unless it is to `choose`, terms that were not asked for are left out."""
+        memories, couplings = (
+            [flag] if flag is not None else [False, True] if choose else [False]
+            for flag in (self.delays, self.coupling)
+        )
+        return Options(
+            degrees, memories, couplings, ridges if self.regularisation is None else [self.regularisation]
+        )
+
     def _record(self, states: Sequence[State], principal: Principal) -> Record:
         """Return the record of `states`. Unless `fit` made them, their basis and conditions are unknown."""
         own, grid, lengths = states is self.states, self._grid, []

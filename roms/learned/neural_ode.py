@@ -93,16 +93,14 @@ class NeuralODE(LearnedModel):
             raise ValueError(f"seed must be from 0 to 2**63 - 1, got {seed}")
         if not isinstance(progress, bool | None):
             raise TypeError(f"progress must be True, False or None, got {progress!r}")
-        self.seed, self.progress = int(seed), progress
+        self.seed: int = int(seed)
+        self.progress: bool | None = progress
 
     @np.errstate(all="ignore")  # A candidate may overflow, and then loses.
     @torch.no_grad()
     def fit_dynamics(self, states: Sequence[State]) -> None:
         line, principal = Timeline(states), Principal(states)
-        flags = ([False, True] if flag is None else [flag] for flag in (self.delays, self.coupling))
-        options = Options(
-            [1], *flags, ridges=RIDGES[1:] if self.regularisation is None else [self.regularisation]
-        )
+        options = self._options([1], True, RIDGES[1:])
         record = self._record(states, principal)
         self._require_enough(record, options, always=True)
         affine = fit_affine(states, self._groups(states[0]), principal, line, choose=True)
@@ -128,13 +126,12 @@ class NeuralODE(LearnedModel):
             for s in structures(blueprint, baseline.worth, options)
             if s.coupling < 2 and s.mixing == conditioned
         ]
-        for plain in finalists((Regression(blueprint, s) for s in wanted), options.ridges, best.score, goal)[
-            :1
-        ]:
+        bare = finalists((Regression(blueprint, s) for s in wanted), options.ridges, best.score, goal)
+        for plain in bare[:1]:
             if best.offer(plain, plain.coefficients):
                 best.offer(plain, plain.final(), final=True)
                 best.score = max(best.score, goal) / MARGIN  # A network must do clearly better than none.
-        if best.score > goal:
+        if max(best.score, best.cold_error) > goal:
             widths = [self.width] * self.depth
             networks = (add_network(Regression(blueprint, s), widths, self.seed) for s in wanted)
             for first in finalists(networks, options.ridges, math.inf, goal)[:1]:
@@ -184,22 +181,27 @@ class _Best:
     score: float
     baseline: Baseline
     progress: Progress
+    memory: bool = False
+    cold_error: float = 0.0
 
     def offer(self, candidate: Candidate, coefficients: Tensor, final: bool = False) -> bool:
         """Adopt these coefficients if they forecast better, or about as well where they have seen all rows."""
         regression, score = candidate.regression, candidate.score
         if coefficients is not candidate.coefficients:
             score = float(regression.scores(coefficients[None])[0])
-        better = score < (FINAL_SLACK if final else GAIN) * self.score
-        if better := better and regression.stays(coefficients, self.baseline.reach(score)):
+        # Only a memory that takes the place of none is charged for it.
+        charge = score if self.memory else max(score, regression.cold_error)
+        better = charge < (FINAL_SLACK if final else GAIN) * self.score
+        better |= self.memory and not regression.structure.memory and score < self.cold_error
+        if better := better and regression.stays(coefficients, self.baseline.proven(score)):
             learned = {
                 "form": "field",
                 "operators": regression.operators(coefficients),
                 "terms": terms_of(regression),
             }
-            vars(self.model).update(
-                learned
-            )  # In one call, so that an interrupt cannot fall between the three.
+            # In one call, so that an interrupt cannot fall between the three.
+            vars(self.model).update(learned)
             self.score = self.score if final else score
+            self.memory, self.cold_error = regression.structure.memory, regression.cold_error
         self.progress.report(self.score)
         return better

@@ -32,6 +32,7 @@ SMOOTH = 0.25  # Rows are skipped while the amplitudes change by less than this 
 MOST_DIRECTIONS, FAINT = 48, 1e-7
 DEVELOPING = 0.5  # The error of a path over a march, in units of one step's commutator.
 MOST_COUPLED = 6  # Frames.
+COLD = 0.1  # As a share of the error of steady motion.
 PROBES = 3  # Rows at which the fields' response to a change of state is measured.
 
 
@@ -170,6 +171,18 @@ class Record:
                 pairs += [(k, j)] if commutes(groups[k]) else [(k, j), (j, k)]
         return pairs
 
+    @cached_property
+    def cold_error(self) -> float:
+        """The error that a model with a memory is charged, for a start from one row of a new trajectory.
+
+        The trials cannot show it, as they all have a history. New starts are the point of several trajectories.
+        """
+        marches, values = self.line.marches, self.smooth.values
+        changes = values[marches.rows[:, 1:]] - values[marches.rows[:, :1]]
+        leads = self.line.times[marches.rows[:, 1:]] - self.line.times[marches.rows[:, :1]]
+        changes[..., len(self.spreads) :] -= leads[..., None] * self.path[-1] / self.line.steps.sum()
+        return COLD * float(marches.score(self.error(changes))) * (len(self.runs) > 1)
+
     def error(self, differences: Array) -> Array:
         """Return the relative error of the fields, for differences `(..., signal)`."""
         return np.asarray(np.linalg.norm(differences @ self.metric, axis=-1))
@@ -207,7 +220,7 @@ class Record:
             fields = self._decode(joined(variants)).reshape(len(variants), -1).cpu()
         changes = (fields[1:] - fields[0]) / fields.abs().max().clamp_min(1e-300)
         changes = (torch.view_as_real(changes).flatten(1) if changes.is_complex() else changes).double()
-        return changes[1:] / (100 * changes[0].norm()).clamp_min(1e-300)
+        return changes[1:] / max(100 * float(changes[0].norm()), 1e-300)
 
     def _sensitivity(self, k: int, moves: Array) -> Array:
         """Return frame `k`'s block of the metric."""
@@ -215,7 +228,7 @@ class Record:
         if not moves.any():
             return np.zeros((group.continuous.dim,) * 2)
         if self._decode is None:
-            return np.eye(moves.shape[1]) / (10 * moves.mean(0).max())
+            return np.eye(moves.shape[1]) / float(10 * moves.mean(0).max())
         nudges = moves.max(0) if group.continuous is not group else moves.mean(0) / 10
         changes = self._responses(k, torch.from_numpy(np.diag(nudges)), PROBES).numpy()
         values, axes = np.linalg.eigh(changes @ changes.T)

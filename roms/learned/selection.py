@@ -10,7 +10,12 @@ from equirom.roms.learned.linear.affine import REACH, AffineFit
 from equirom.roms.learned.linear.delays import Recurrence, fit_delays
 from equirom.roms.learned.linear.flow import Array, flow_and_integral
 from equirom.roms.learned.nonlinear.regression import Regression
-from equirom.roms.learned.nonlinear.search import Options, finalists, handicap, safe_operators, structures
+from equirom.roms.learned.nonlinear.search import (
+    Options,
+    finalists,
+    safe_operators,
+    structures,
+)
 from equirom.roms.learned.nonlinear.structure import Blueprint, Structure
 from equirom.roms.learned.record import Record
 
@@ -21,6 +26,7 @@ FEWEST_FOR_DELAYS = 10  # Rows per trajectory.
 # new initial states are the point of several trajectories.
 FIELD_HANDICAP, DELAY_HANDICAP, SEVERAL_HANDICAP = 1.3, 3.0, 3.0
 BLIND_HANDICAP = 4.0  # For ignoring parameters or inputs that vary.
+LUCK = 4.0  # With this many held-out steps, others must be twice as good, for they may win by chance.
 PROVEN = 0.02  # Dynamics with this share of the affine error may leave the range of the training data.
 
 
@@ -99,9 +105,9 @@ class Baseline(NamedTuple):
         """The error that other dynamics must beat to be taken."""
         return math.inf if self.forced else self.worth
 
-    def reach(self, score: float) -> float:
-        """Return how far dynamics with this error may stray, in units of the training data's range."""
-        return math.inf if self.forced or score <= max(PROVEN * self.error, self.goal) else REACH
+    def proven(self, score: float) -> bool:
+        """Return whether dynamics with this error may leave the range of the training data."""
+        return self.forced or score <= PROVEN * self.error
 
 
 def baseline_of(record: Record, affine: AffineFit, options: Options) -> Baseline | None:
@@ -114,6 +120,7 @@ def baseline_of(record: Record, affine: AffineFit, options: Options) -> Baseline
     error = float(record.line.marches.score(record.error(errors)))
     goal = max(GOOD, NOISY * float(np.linalg.norm(record.doubt[:, None] * record.metric)))
     worth = max(np.nan_to_num(error, nan=1e100, posinf=1e100), goal) * BLIND_HANDICAP**conditioned
+    worth /= 1 + LUCK / len(record.line.held_steps)
     return Baseline(error, goal, worth, not options.plain)
 
 
@@ -132,12 +139,15 @@ def improve(record: Record, affine: AffineFit, options: Options) -> Choice | Non
     possible = not conditioned and min(map(len, record.runs)) >= FEWEST_FOR_DELAYS and factor * goal < bar
     if delayed and possible and (fit := fit_delays(record, goal, bar / factor)):
         score = float(marches.score(record.error(fit.errors[marches.rows[:, 1:]])))
-        if factor * score < bar and Recurrence(fit.operators).reach() <= baseline.reach(score):
-            best, bar = Choice("delays", fit.operators, ["affine", "delays"]), factor * max(score, goal)
-            if score <= goal and False in options.memories:
+        cold = record.cold_error if score > 2 * goal or not fit.genuine else 0
+        charge = factor * max(score, goal) + FIELD_HANDICAP * cold
+        trusted = score <= goal or baseline.proven(score)
+        if charge < bar and (trusted or Recurrence(fit.operators).reach() <= REACH):
+            best, bar = Choice("delays", fit.operators, ["affine", "delays"]), charge
+            if score <= goal and False in options.memories and fit.genuine:
                 # Only dynamics that need no history can still gain. One trajectory of a linear system obeys
                 # many polynomial equations too, which need not hold anywhere else.
-                degrees = options.degrees if several or not fit.genuine else [1]
+                degrees = options.degrees if several else [1]
                 options = options._replace(degrees=degrees, memories=[False])
     return _best_field(Blueprint(record, affine), options, baseline, bar / FIELD_HANDICAP) or best
 
@@ -149,8 +159,8 @@ def _best_field(blueprint: Blueprint, options: Options, baseline: Baseline, bar:
     regressions = (Regression(blueprint, s) for s in wanted if conditioned or s != Structure(s.rank))
     # The screening interpolates between rows, and so cannot see all the way down to a small error.
     for candidate in finalists(regressions, options.ridges, max(bar, PROVEN * baseline.error / 2), goal):
-        if handicap(candidate.regression) * max(candidate.score, goal) >= bar:
+        if candidate.charge(goal) >= bar:
             break
-        if (operators := safe_operators(candidate, baseline.reach(candidate.score))) is not None:
+        if (operators := safe_operators(candidate, baseline.proven(candidate.score))) is not None:
             return Choice("field", operators, terms_of(candidate.regression))
     return None

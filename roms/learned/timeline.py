@@ -41,7 +41,8 @@ class Marches(NamedTuple):
             (1 - WORST_WEIGHT) * trimmed_mean(part) + WORST_WEIGHT * part.sum(-1) / max(part.shape[-1], 1)
             for part in (errors[..., self.held], errors[..., self.kept])
         )
-        return np.nan_to_num((held + KEPT_WEIGHT * kept) / (1 + KEPT_WEIGHT), nan=np.inf, posinf=np.inf)
+        score = (held + KEPT_WEIGHT * kept) / (1 + KEPT_WEIGHT)
+        return np.where(np.isnan(score), np.inf, score)
 
 
 class Timeline:
@@ -93,17 +94,17 @@ class Timeline:
     @cached_property
     def unbroken(self) -> Array:
         """The `pairs` that no gap divides."""
-        return self.pairs[self.steps <= GAP * self.typical]
+        return np.extract(self.steps <= GAP * self.typical, self.pairs)
 
     @cached_property
     def kept_steps(self) -> Array:
         """The `unbroken` pairs that end in a kept row."""
-        return self.unbroken[self.kept[self.unbroken + 1]]
+        return np.extract(self.kept[self.unbroken + 1], self.unbroken)
 
     @cached_property
     def held_steps(self) -> Array:
         """The `unbroken` pairs that end in a held-out row."""
-        return self.unbroken[~self.kept[self.unbroken + 1]]
+        return np.extract(~self.kept[self.unbroken + 1], self.unbroken)
 
     @cached_property
     def marches(self) -> Marches:

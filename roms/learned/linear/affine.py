@@ -24,11 +24,11 @@ from equirom.roms.learned.coordinates import (
 from equirom.roms.learned.linear.flow import (
     ROUND_OFF,
     Array,
-    DifferentiableFlow,
     flow,
     flow_and_integral,
     identify,
     limit_growth,
+    tensor_flow,
     with_integral,
 )
 from equirom.roms.learned.linear.poses import SUBSTEPS, commutes, fit_path, follow, jumps, stride
@@ -90,10 +90,10 @@ def advance_affine(
     durations = np.stack([((times - start.state.times) / op["span"]).numpy() for start in starts])
 
     def distance(start: Tensor, velocity: Tensor, durations: Array) -> Tensor:
-        both: Tensor = DifferentiableFlow.apply(generator, start.expand(len(durations), -1), durations)
+        both = tensor_flow(generator, start.expand(len(durations), -1), durations)
         return both[:, len(velocity) :] @ velocity
 
-    both = DifferentiableFlow.apply(generator, y.repeat_interleave(len(times), 0), durations.ravel())
+    both = tensor_flow(generator, y.repeat_interleave(len(times), 0), durations.ravel())
     changes, areas = (both.view(len(y), len(times), -1) - y[:, None]).chunk(2, 2)
     motions = []
     for group, columns in zip(groups, frame_columns(groups), strict=True):

@@ -6,6 +6,7 @@ of the training data that looks most like the given rows, and corrects them as f
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -144,9 +145,8 @@ class Recurrence:
         def misfits(times: Array, maps: Array) -> Array:
             signals = self.at(times)[:, None] @ maps
             signals[..., self.n :] -= signals[:, :1, :, self.n :].copy()
-            return np.nan_to_num(
-                np.linalg.norm((signals - seen[:, None]) * self.weights, axis=(1, 3)), nan=np.inf
-            )
+            sizes = np.linalg.norm((signals - seen[:, None]) * self.weights, axis=(1, 3))
+            return np.where(np.isnan(sizes), np.inf, sizes)
 
         found = misfits(times, maps)
         run, column = np.unravel_index(found.argmin(), found.shape)
@@ -177,12 +177,12 @@ class Recurrence:
             shares = _shrunk(
                 columns, (misfit * torch.from_numpy(trust) / units).reshape(-1, 1), len(leads) == 1
             )
-            change = torch.tensordot(shares[:, 0], torch.from_numpy(usual), 1)
+            change: Tensor = torch.tensordot(shares[:, 0], torch.from_numpy(usual), 1)
             rest = misfit - torch.from_numpy(design) @ change
             sizes = np.sqrt(np.square(rest.numpy(force=True) / self.noise).mean(1, keepdims=True))
             if last:
                 break
-            trust = 1 / (1 + (sizes / (OUTLIER * max(quantile(sizes[:, 0], 0.5), 1))) ** 2)
+            trust = 1 / (1 + (sizes / (OUTLIER * max(float(quantile(sizes[:, 0], 0.5)), 1))) ** 2)
         if len(leads) > 1:
             for terms, signals in self.blocks:
                 scale = self.weights[signals]
@@ -230,20 +230,19 @@ def _forecast(
     # The forecast leaves from the given row, and sheds that row's noise within a step.
     noise = seen[0] - fitted(np.zeros(1))[0]
 
-    def signals(leads: Array) -> Tensor:
-        return (
-            fitted(leads) + noise * torch.from_numpy(np.exp(-((2 * leads / float(op["step"])) ** 2)))[:, None]
-        )
+    def signals(leads: Array, columns: slice) -> Tensor:
+        fading = np.exp(-((2 * leads / float(op["step"])) ** 2))
+        return (fitted(leads) + noise * torch.from_numpy(fading)[:, None])[:, columns]
 
     durations = ((times - start.state.times) / op["span"]).numpy()
-    ahead, motions = signals(durations), []
+    ahead, motions = signals(durations, slice(None)), []
     for group, columns in zip(groups, frame_columns(groups), strict=True):
         lie, own = group.continuous, slice(n + columns.start, n + columns.stop)
         if commutes(lie):
             motions.append(lie.exp(ahead[:, own]))
         else:
             step = float(op["step"]) / SUBSTEPS
-            motions.append(follow(lie, lambda leads, own=own: signals(leads)[:, own], durations, step))
+            motions.append(follow(lie, partial(signals, columns=own), durations, step))
     return finish(op, groups, start.state, ahead[:, :n] - seen[0, :n], motions, times, row)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from equirom.roms.learned.linear.flow import ROUND_OFF, Array, quantile
-from equirom.roms.learned.timeline import MARGIN, trimmed_mean
+from equirom.roms.learned.timeline import KEPT_WEIGHT, MARGIN, trimmed_mean
 
 ORDERS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 32)
 MOST_DELAYS, MOST_WINDOWS = 64, 600
@@ -141,12 +141,12 @@ class Series:
     ) -> list[tuple[float, Fit]]:
         def scored(fit: Fit) -> tuple[float, Fit]:
             errors = np.linalg.norm(fit.residuals, axis=-1)
-            error = trimmed_mean(errors[self.present & ~self.kept]) + trimmed_mean(errors[self.kept]) / 4
-            error = error if self._tame(fit) else math.inf
+            held, kept = (
+                float(trimmed_mean(errors[rows])) for rows in (self.present & ~self.kept, self.kept)
+            )
+            error = held + KEPT_WEIGHT * kept if self._tame(fit) else math.inf
             handicap = HANDICAPS[fit.terms.regime] * TREND_HANDICAP ** (fit.terms.degree - degrees[0])
-            return (
-                float(error if error <= goal else handicap * error) if error < math.inf else math.inf
-            ), fit
+            return (error if error <= goal else handicap * error), fit
 
         found = []
         for terms in self._suggestions(values, degrees, hints):
@@ -194,7 +194,7 @@ class Series:
                 if rates.imag.all():
                     yield _limited(Terms(degree, rates, STEADY))
                 yield _limited(Terms(degree, rates, FADING))
-                if rates.real.max() > 0.05:
+                if (rates.real > 0.05).any():
                     yield _limited(Terms(degree, rates, GROWING))
 
     def _tame(self, fit: Fit) -> bool:
@@ -244,7 +244,9 @@ class _Pencil:
         self.step = float(quantile(np.diff(times)[kept[:, 1:]], 0.5))
         lengths = (times[np.arange(len(times)), counts - 1] / self.step + 1e-6).astype(int) + 1
         lengths = np.minimum(lengths, 4 * counts)
-        self.delays = int(min(MOST_DELAYS, quantile(lengths, 0.5) * (0.5 if values[:, 0].size < 3 else 0.66)))
+        self.delays = int(
+            min(MOST_DELAYS, float(quantile(lengths, 0.5)) * (0.5 if values[:, 0].size < 3 else 0.66))
+        )
         # Delays that are spread over a long run tell slow rates apart, and a shift by one row names them.
         lag = max(1, int(quantile(lengths, 0.5)) // (3 * MOST_DELAYS))
         lags = np.unique(np.arange(self.delays) * lag + np.arange(self.delays) ** 2 % lag)

@@ -76,8 +76,14 @@ def with_integral(generator: Array) -> Array:
     return extended
 
 
-class DifferentiableFlow(torch.autograd.Function):
-    """`flow` for states that are a tensor. It is linear in them, so its adjoint is the transposed flow."""
+def tensor_flow(generator: Array, states: Tensor, durations: Array) -> Tensor:
+    """Return what `flow` does, for states that are a tensor and may need a gradient."""
+    moved: Tensor = _Flow.apply(generator, states, durations)  # type: ignore[no-untyped-call]
+    return moved
+
+
+class _Flow(torch.autograd.Function):
+    """The flow is linear in the states, so its adjoint is the flow of the transposed generator."""
 
     @staticmethod
     def forward(ctx: Any, generator: Array, states: Tensor, durations: Array) -> Tensor:
@@ -88,7 +94,7 @@ class DifferentiableFlow(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> tuple[None, Tensor, None]:
         generator, durations = ctx.system
-        return None, DifferentiableFlow.apply(generator.T, gradients[0], durations), None
+        return None, tensor_flow(generator.T, gradients[0], durations), None
 
 
 def identify(states: Array, times: Array, pairs: Array) -> Array:

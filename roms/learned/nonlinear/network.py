@@ -74,14 +74,14 @@ def shoot(candidate: Candidate, coefficients: Tensor, rows: Array, steps: int) -
     design = regression.windows(regression.areas(regression.first_nodes), 1, rows)[0] * regression.priors
     _, values, axes = torch.linalg.svd(design, full_matrices=False)
     floor = max(candidate.ridge, 1e-4) * design[:, 0].norm()
-    basis = regression.priors[:, None] * axes.T / (values.square() + floor**2).sqrt()
+    basis: Tensor = regression.priors[:, None] * axes.T / (values.square() + floor**2).sqrt()
     shares = coefficients.new_zeros(basis.shape[1], coefficients.shape[1])
 
     def errors(coefficients: Tensor) -> Tensor:
         reached = regression.march(coefficients, shots, regression.flat)
         return ((reached - regression.flat[shots[:, 1:]]) * weights).square().sum()
 
-    unit = errors(coefficients).sqrt() / SHOT / regression.importance
+    unit: Tensor = errors(coefficients).sqrt() / SHOT / regression.importance
     if unit.isfinite().all():
         _minimise(lambda: errors(coefficients + basis @ shares * unit).log(), [shares], steps)
         return coefficients + basis @ shares * unit

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from equirom.roms.conditions import interpolate
 from equirom.roms.learned.coordinates import Operators, as_operators, frame_columns
+from equirom.roms.learned.linear.affine import REACH
 from equirom.roms.learned.linear.flow import ROUND_OFF, Array
 from equirom.roms.learned.nonlinear.structure import Blueprint, Structure
 from equirom.roms.learned.timeline import trimmed_mean
@@ -23,7 +24,7 @@ RIDGES = (1e-8, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1)  # Relative to the root-mean
 LAGS = (1, 6)  # Rows per window. Long windows average noise, and short ones hold more detail.
 TURN, MOST_SUBSTEPS = 0.3, 5  # The change of a whitened variable per Runge-Kutta step.
 CORRECTIONS = 6
-PROBE_STEPS = 400
+PROBE_STEPS, PROBE_RUNS = 400, 8
 
 
 class Regression:
@@ -70,6 +71,11 @@ class Regression:
             times = state.times + fractions * self.steps[rows, 0] * self.line.span
             parts.append(self.field.conditions(given, times.flatten()).unflatten(0, times.shape))
         return torch.cat(parts, 1)
+
+    @property
+    def cold_error(self) -> float:
+        """The error that this structure is charged for its memory. See `Record.cold_error`."""
+        return self.record.cold_error if self.structure.memory else 0.0
 
     @cached_property
     def importance(self) -> Tensor:
@@ -118,7 +124,7 @@ class Regression:
         """Return the integral of the features over the step after each row, by Simpson's rule."""
         rule = 2 + 2 * (torch.arange(len(nodes)) % 2).double()
         rule[[0, -1]] = 1
-        return torch.tensordot(rule / rule.sum(), self.field.features(nodes), 1) * self.steps
+        return torch.einsum("n,nrf->rf", rule / rule.sum(), self.field.features(nodes)) * self.steps
 
     def windows(self, areas: Tensor, lag: int, rows: Array) -> tuple[Tensor, Tensor]:
         """Return the features' integrals, and the changes of state, over up to `lag` steps from each of `rows`."""
@@ -195,20 +201,31 @@ class Regression:
         forecast[..., self._used] = reached[..., self._places]
         return marches.score(self.record.error(forecast - signals[marches.rows[:, 1:]]))
 
-    def stays(self, coefficients: Tensor, reach: float) -> bool:
-        """Return whether amplitudes stay within `reach` times their range, for three spans from the data's ends."""
-        if reach == math.inf:
-            return True
-        ends = np.array([row for rows in self.record.runs[:4] for row in (rows[0], rows[-1])])
+    def stays(self, coefficients: Tensor, proven: bool) -> bool:
+        """Return whether amplitudes stay near their range for three spans from both ends of the data.
+
+        A `proven` field may leave it, and only has to get from the first row to the last.
+        """
+        runs = self.record.runs[:: math.ceil(len(self.record.runs) / PROBE_RUNS)] * (1 if proven else 2)
+        ends = np.array([rows[0 if proven or 2 * i < len(runs) else -1] for i, rows in enumerate(runs)])
         flat, anchors, n = self.launches[ends], self._anchors(ends), self.structure.rank
-        step, conditions = torch.tensor([[self.line.typical]]).double(), self.conditions[::2, ends]
+        # A forecast starts from a noisy row, which may tip it either way.
+        noise = torch.from_numpy(
+            (self.record.y - self.record.smooth.values[:, : len(self.record.spreads)])[ends, :n]
+        )
+        flat = flat + torch.nn.functional.pad(torch.stack([noise, -noise]), (0, flat.shape[1] - n))
+        usual_conditions = torch.stack([self.conditions[0, rows].mean(0) for rows in runs])
+        conditions = usual_conditions.expand(2 * self.substeps + 1, -1, -1)
         spreads, peak = torch.from_numpy(self.record.spreads[:n]), flat.new_zeros(())
-        for _ in range(min(math.ceil(3 / self.line.typical), PROBE_STEPS // self.substeps)):
+        step, spans = flat.new_full((1, 1), self.line.typical), self.line.times[runs[0][-1]] if proven else 3
+        for _ in range(
+            min(int(spans / self.line.typical), PROBE_STEPS // self.substeps) if self.field.size else 0
+        ):
             ahead = self._cross(coefficients, flat, anchors, step, conditions)[-1]
             anchors, flat = self._moved(anchors, ahead - flat), ahead
-            peak = peak.maximum((flat[:, :n] * spreads).norm(dim=1).max())
+            peak = peak.maximum((flat[..., :n] * spreads).norm(dim=-1).max())
         usual = float((self.flat[:, :n] * spreads).norm(dim=1).max()) or 1.0
-        return bool(flat.isfinite().all() and peak <= reach * usual)
+        return bool(flat.isfinite().all() and (proven or peak <= REACH * usual))
 
     def operators(self, coefficients: Tensor) -> Operators:
         """Return all that a forecast needs."""

@@ -48,6 +48,10 @@ class Candidate(NamedTuple):
     score: float
     coefficients: Tensor
 
+    def charge(self, goal: float) -> float:
+        """Return the error by which this candidate is compared with others, where `goal` is good enough."""
+        return handicap(self.regression) * max(self.score, goal) + self.regression.cold_error
+
     def final(self) -> Tensor:
         """Return the coefficients from all rows."""
         regression, rows = self.regression, self.regression.line.unbroken
@@ -98,7 +102,7 @@ def screened(
             continue
         areas = regression.areas(regression.first_nodes)
         errors = regression.misfit(areas, regression.solve(areas, 2, kept, ridges), SCREEN_LAG, held)
-        found.append((float(errors.min()), ridges[errors.argmin()], regression))
+        found.append((float(errors.min()), ridges[int(errors.argmin())], regression))
     found.sort(key=lambda entry: max(entry[0], goal) * handicap(entry[2]) ** 2)
     # Known rates hide the error of interpolating between rows, which flatters a memory. One without goes first.
     plain = [entry for entry in found if not entry[2].structure.memory][:1]
@@ -108,7 +112,8 @@ def screened(
 def tuned(regression: Regression, ridge: float, ridges: Sequence[float]) -> Candidate:
     """Return the window and the ridge that forecast best. `ridge` serves to settle the arcs between rows."""
     kept = regression.line.kept_steps
-    options, found = list(itertools.product(LAGS, ridges)), []
+    options = list(itertools.product(LAGS, ridges))
+    found: list[Candidate] = []
     while len(found) < 2:
         areas = regression.areas(regression.settle(kept, 1, ridge))
         coefficients = torch.cat([regression.solve(areas, lag, kept, ridges) for lag in LAGS])
@@ -128,25 +133,21 @@ def finalists(
     """Return the most promising candidates, best first. Those whose screening is above `bar` are dropped."""
     found: list[Candidate] = []
     spent = 0.0
-
-    def merit(candidate: Candidate) -> float:
-        return handicap(candidate.regression) * max(candidate.score, goal)
-
     for error, ridge, regression in screened(regressions, ridges, goal):
-        least, factor = min(map(merit, found), default=math.inf), handicap(regression)
+        least, factor = min((other.charge(goal) for other in found), default=math.inf), handicap(regression)
         if len(found) == FINALISTS or spent > BUDGET:
             break
-        if factor * (error - goal) < bar and factor * max(error / 3, goal) < least:
+        if factor * (error - goal) < bar and factor * max(error / 3, goal) + regression.cold_error < least:
             found.append(tuned(regression, ridge, ridges))
             spent += regression.substeps * (1 + len(regression.priors) / 100 + len(regression.field.pairs))
-    return sorted(found, key=merit)
+    return sorted(found, key=lambda candidate: candidate.charge(goal))
 
 
-def safe_operators(candidate: Candidate, limit: float) -> Operators | None:
-    """Return the fit to all rows, or else to the kept ones, if it strays no further than `limit` ranges."""
+def safe_operators(candidate: Candidate, proven: bool) -> Operators | None:
+    """Return the fit to all rows, or else to the kept ones, if it `stays`."""
     regression, final = candidate.regression, candidate.final()
     score = float(regression.scores(final[None])[0])
     for coefficients in [final] * (score <= FINAL_SLACK * candidate.score) + [candidate.coefficients]:
-        if regression.stays(coefficients, limit):
+        if regression.stays(coefficients, proven):
             return regression.operators(coefficients)
     return None
