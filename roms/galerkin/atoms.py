@@ -30,6 +30,26 @@ class Frame(NamedTuple):
     shapes: Tensor
     slopes: Tensor
 
+    @property
+    def tests(self) -> Tensor:
+        """The fields `T` that span the frame's tangents: its modes, and then all slopes."""
+        return torch.cat([self.shapes[self.index > 0], self.slopes.flatten(0, 1)])
+
+
+def mixing(frames: Sequence[Frame]) -> Tensor:
+    """Return the matrix that takes `z` to the flattened `C(z)`, for which the tangents are `C(z) T`."""
+    row = count = max(int(frame.index.max()) for frame in frames)
+    unknowns, blocks = count + sum(len(frame.slopes) for frame in frames), []
+    for index, shapes, slopes in frames:
+        modes = index[index > 0]
+        block = shapes.real.new_zeros(count + 1, unknowns, len(modes) + len(slopes) * len(index))
+        block[0, modes - 1, torch.arange(len(modes))] = 1
+        for i in range(len(slopes)):
+            block[index, row + i, len(modes) + i * len(index) + torch.arange(len(index))] = 1
+        blocks.append(block)
+        row += len(slopes)
+    return torch.cat(blocks, 2).flatten(1)
+
 
 def coordinates(amplitudes: Tensor) -> Tensor:
     """Return `z` for amplitudes `(row, mode)`."""

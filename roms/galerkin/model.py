@@ -13,19 +13,29 @@ from equirom.bases.snapshots import Snapshots, trajectories
 from equirom.bases.state import State
 from equirom.groups.base import Group
 from equirom.roms.base import ReducedModel, joined
-from equirom.roms.charts import as_complex
+from equirom.roms.charts import Chart, as_complex
 from equirom.roms.conditions import Conditions, Start
 from equirom.roms.galerkin.collisions import Collisions, Row
-from equirom.roms.galerkin.precomputed import precompute
-from equirom.roms.galerkin.projection import GridProjection, Projection, Scales, measure, reaches
-from equirom.roms.galerkin.rhs import Extras, RightHandSide, arguments
+from equirom.roms.galerkin.precomputed import WANTED, Check, precompute
+from equirom.roms.galerkin.projection import (
+    GridProjection,
+    Projection,
+    Scales,
+    measure,
+    most_precise,
+    reaches,
+    steady_weights,
+)
+from equirom.roms.galerkin.rhs import RightHandSide, arguments, extras_at
+from equirom.roms.galerkin.small import SmallSystem, small_system
 from equirom.roms.solvers.equation import Equation
 from equirom.roms.stepping import integrate
 
 TOLERANCE = 1e-5
-SINGLE_TOLERANCE = 1e-4  # Where the basis or the right-hand side works in single precision only.
+SINGLE_TOLERANCE, SINGLE_DAMPING = 1e-4, 1e-5  # Where the basis or rhs works in single precision only.
 SAMPLES = 7  # Training states at which the equations are measured and checked.
 TIMED_STEPS = 4  # With time or inputs in the equation, a step spans at most this many samples.
+SMALL_BATCH = 8  # Larger batches share the cost of each call well enough.
 REST = 0.2  # The least time between two looks for a collision, in training steps.
 ADVICE = "check the sign and the units of rhs, give the basis more modes, or ask for nearer times"
 
@@ -35,6 +45,7 @@ class _Prepared(NamedTuple):
     scales: Scales
     tolerance: float
     collisions: Collisions | None
+    small: SmallSystem | None
     precomputed: bool
 
 
@@ -96,7 +107,7 @@ class Galerkin(ReducedModel):
     def fit(self, data: Snapshots | Sequence[Snapshots]) -> Self:
         if self.rhs is None:
             raise ValueError("galerkin needs the equation; give it as model('galerkin', basis, rhs=f)")
-        self.weights = _steady_weights(trajectories(data)[0])
+        self.weights = steady_weights(trajectories(data)[0])
         return super().fit(data)
 
     def fit_dynamics(self, states: Sequence[State]) -> None:
@@ -118,7 +129,7 @@ class Galerkin(ReducedModel):
         return self.advance_many([Start(state, state, self._known(state)[1])], times)[0]
 
     def advance_many(self, starts: Sequence[Start], times: Tensor) -> list[State]:
-        projection, scales, tolerance, collisions, _ = self._ready()
+        projection, scales, tolerance, collisions, small, _ = self._ready()
         first = joined([start.state for start in starts])
         if first.amplitudes.is_complex() != self.state.amplitudes.is_complex():
             raise TypeError(
@@ -129,12 +140,24 @@ class Galerkin(ReducedModel):
             self._require(start.conditions, torch.cat([start.state.times, times]))
 
         def field(times: Tensor, amplitudes: Tensor, poses: list[Tensor]) -> tuple[Tensor, Tensor]:
-            rows, extras = amplitudes.flatten(0, 1), _extras(conditions, times.cpu(), asked)
+            rows, extras = amplitudes.flatten(0, 1), extras_at(conditions, times.cpu(), asked)
             rates = scales.solve(*projection(rows, [pose.flatten(0, 1) for pose in poses], extras), rows)
             change, velocities = rates.unflatten(0, times.shape).tensor_split(
                 [rates.shape[1] - len(scales.widths)], -1
             )
             return as_complex(change) if rows.is_complex() else change, velocities
+
+        if small is not None and len(starts) <= SMALL_BATCH:
+            amplitudes, poses = Chart(self._groups(), first).state()
+            rates = field(first.times[None], amplitudes[None], [pose[None] for pose in poses])[0]
+            # The right-hand side may hold tensors that want gradients.
+            if not any(part.requires_grad for part in (rates, *poses)) and rates.isfinite().all():
+                extras = extras_at(conditions, first.times[None], asked)
+                found = [
+                    small.advance(s.state, times, extras.rows([i]), tolerance) for i, s in enumerate(starts)
+                ]
+                if len(states := [state for state in found if state is not None]) == len(starts):
+                    return states
 
         revised = [math.inf] * len(starts)
 
@@ -142,7 +165,7 @@ class Galerkin(ReducedModel):
             if collisions is None or abs(time - revised[row]) < REST * collisions.step:
                 return None
             revised[row] = time
-            extras = _extras(conditions[row : row + 1], times.new_tensor([[time]]), asked)
+            extras = extras_at(conditions[row : row + 1], times.new_tensor([[time]]), asked)
             return collisions.revise(amplitudes, poses, extras)
 
         # A forcing that is still zero gives the steps no warning.
@@ -216,8 +239,8 @@ class Galerkin(ReducedModel):
             )
         self._require(self.conditions[0], state.times)
         samples = state[torch.linspace(0, len(state) - 1, min(SAMPLES, len(state))).round().long()]
-        extras = _extras(self.conditions[:1], samples.times[:, None], self._asked())
-        samples, fields = _most_precise(self.basis, samples)
+        extras = extras_at(self.conditions[:1], samples.times[:, None], self._asked())
+        samples, fields = most_precise(self.basis, samples)
         function = rhs
         if isinstance(rhs, Equation):
             if len(rhs.rates) != (channels := fields[0].numel() // math.prod(self.fitted_grid.shape)):
@@ -252,7 +275,17 @@ class Galerkin(ReducedModel):
             collisions = Collisions(space, projection, scales, groups, training, step, self._grid)
         precise = all(torch.finfo(dtype).bits == 64 for dtype in (rates.dtype, fields.dtype))
         tolerance = self.tolerance if precise else max(self.tolerance, SINGLE_TOLERANCE)
-        return _Prepared(projection, scales, tolerance, collisions, not obstacle)
+        scales = scales if precise else scales._replace(damping=max(scales.damping, SINGLE_DAMPING))
+        small = None
+        if precise and self._asked().keys() <= {"parameters"}:
+            small = small_system(space, projection, self._groups(), scales, self._grid)
+        if (
+            small is not None
+            and space is projection
+            and not Check(space, groups, extras, scales)(small) < WANTED
+        ):
+            small = None
+        return _Prepared(projection, scales, tolerance, collisions, small, not obstacle)
 
     def _some_points(self) -> Tensor | None:
         if self._grid is None:
@@ -260,32 +293,3 @@ class Galerkin(ReducedModel):
         return torch.cartesian_prod(*(x[:: math.ceil(len(x) / 8)] for x in self._grid.axes)).view(
             -1, self._grid.ndim
         )
-
-
-def _extras(conditions: Sequence[Conditions], times: Tensor, asked: dict[str, bool]) -> Extras:
-    """Return the extras at `(trial, batch)` times, as rows. Those that are not asked for are empty."""
-    parameters = inputs = times.new_zeros(times.numel(), 0)
-    if "parameters" in asked and (known := [c.parameters for c in conditions if c.parameters is not None]):
-        parameters = torch.stack(known).repeat(len(times), 1)
-    if "inputs" in asked:
-        columns = [c.inputs(own.contiguous()) for c, own in zip(conditions, times.T, strict=True)]
-        inputs = torch.stack(columns, 1).flatten(0, 1)
-    return Extras(times.flatten(), parameters, inputs)
-
-
-def _most_precise(basis: SteerableBasis, state: State) -> tuple[State, Tensor]:
-    """Return `state` in double precision if the basis takes that, and its fields."""
-    amplitudes = state.amplitudes.detach().to(torch.promote_types(state.amplitudes.dtype, torch.float64))
-    double = State(amplitudes, [pose.detach().double() for pose in state.frame_poses], state.times)
-    try:
-        return double, basis.decode(double)
-    except (RuntimeError, TypeError):  # Such as a product of matrices of different dtypes.
-        return state, basis.decode(state)
-
-
-def _steady_weights(data: Snapshots) -> Tensor | None:
-    """Return each sample's mean weight over the times at which it is known, or None if all are equal."""
-    if (weights := data.sample_weights()) is None:
-        return None
-    mean = weights.sum(0) / (weights > 0).sum(0).clamp_min(1)
-    return None if mean.min() >= (1 - 1e-12) * mean.max() else mean

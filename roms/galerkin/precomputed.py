@@ -49,7 +49,7 @@ def precompute(
     flat = all(isinstance(f.source, int) for _, term in operator.equation.terms for f in term.parts[1])
     if len(groups) > 1 and not (shifting and even and len(ranks) == len(groups)):
         return "several frames need groups of shifts, weights that are even in space, and a basis with ranks"
-    check = _Check(direct, groups, extras, scales)
+    check = Check(direct, groups, extras, scales)
     if not (shifting and even):
         if not flat:
             return "the equation filters a product within a product"
@@ -58,7 +58,8 @@ def precompute(
             tables = TabulatedProjection(direct, operator, [frame], None)
         except TooLargeError:
             return "the basis has too many modes for the equation's degree"
-        return (tables, direct) if check(tables) < ACCEPTED else MISMATCH
+        # A periodic box is never quite invariant under rotations. That is harmless well below what the basis misses.
+        return (tables, direct) if check(tables) < max(ACCEPTED, scales.damping**0.5 / 4) else MISMATCH
 
     fine = ShiftedFrames.of(direct.basis, operator, groups or [Trivial()], ranks, reference)
     for band in dict.fromkeys(tuple(fine.band(tail)) for tail in TAILS):
@@ -95,7 +96,7 @@ def _projection(frames: ShiftedFrames, direct: GridProjection) -> GridProjection
     return replace(coarse, weights=weights * direct.samples / coarse.samples)
 
 
-class _Check:
+class Check:
     """Measures how far a projection is from the one on the grid, near some training states."""
 
     def __init__(

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from equirom.bases.snapshots import Snapshots
 from equirom.bases.state import State
 from equirom.groups.lie.base import LieGroup
 from equirom.groups.tensors import chunks, energy
@@ -16,7 +17,7 @@ from equirom.roms.galerkin.rhs import Extras
 # Maps amplitudes `(row, mode)` and poses `(row, p_k)` to a matrix `(row, n, n)` and a vector `(row, n)`.
 Projection = Callable[[Tensor, Sequence[Tensor], Extras], tuple[Tensor, Tensor]]
 
-LEAST_DAMPING, MOST_DAMPING = 1e-13, 1e-3
+LEAST_DAMPING, MOST_DAMPING = 1e-8, 1e-3  # Less would let round-off drive what is undetermined.
 SWEEPS = 3  # Each multiplies the bias of the damping by its ratio to the curvature.
 FAINT = 1e-2  # A pose is damped as if its frame kept this share of its usual energy.
 
@@ -165,3 +166,21 @@ def reaches(groups: Sequence[LieGroup], points: Tensor | None) -> Tensor:
         speeds = 1e3 * (nudged - points).flatten(1).norm(dim=1)
         found.append(((points - points.mean(0)).norm() / speeds).clamp_max(1e100).cpu())
     return torch.cat(found)
+
+
+def most_precise(basis: Decoder, state: State) -> tuple[State, Tensor]:
+    """Return `state` in double precision if the basis takes that, and its fields."""
+    amplitudes = state.amplitudes.detach().to(torch.promote_types(state.amplitudes.dtype, torch.float64))
+    double = State(amplitudes, [pose.detach().double() for pose in state.frame_poses], state.times)
+    try:
+        return double, basis.decode(double)
+    except (RuntimeError, TypeError):  # Such as a product of matrices of different dtypes.
+        return state, basis.decode(state)
+
+
+def steady_weights(data: Snapshots) -> Tensor | None:
+    """Return each sample's mean weight over the times at which it is known, or None if all are equal."""
+    if (weights := data.sample_weights()) is None:
+        return None
+    mean = weights.sum(0) / (weights > 0).sum(0).clamp_min(1)
+    return None if mean.min() >= (1 - 1e-12) * mean.max() else mean

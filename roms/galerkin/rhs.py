@@ -2,7 +2,8 @@
 
 import inspect
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from equirom.groups.tensors import as_tensor
+from equirom.roms.conditions import Conditions
 
 EXTRAS = ("t", "time", "parameters", "inputs")
 AGREEMENT = 1e-3  # Between two ways to compute one rate, and between a real rate and its real part.
@@ -25,6 +27,17 @@ class Extras(NamedTuple):
     def rows(self, index: Any) -> "Extras":
         """Return those of some rows."""
         return Extras(*(part[index] for part in self))
+
+
+def extras_at(conditions: Sequence[Conditions], times: Tensor, asked: dict[str, bool]) -> Extras:
+    """Return the extras at `(trial, batch)` times, as rows. Those that are not asked for are empty."""
+    parameters = inputs = times.new_zeros(times.numel(), 0)
+    if "parameters" in asked and (known := [c.parameters for c in conditions if c.parameters is not None]):
+        parameters = torch.stack(known).repeat(len(times), 1)
+    if "inputs" in asked:
+        columns = [c.inputs(own.contiguous()) for c, own in zip(conditions, times.T, strict=True)]
+        inputs = torch.stack(columns, 1).flatten(0, 1)
+    return Extras(times.flatten(), parameters, inputs)
 
 
 def arguments(function: Callable[..., Any]) -> tuple[str | None, dict[str, bool]]:
@@ -119,21 +132,34 @@ class RightHandSide:
     def _one(self, field: Tensor, extras: Extras) -> Tensor:
         return self._call(field, extras) if self._axes is None else self._call(field[None], extras)[0]
 
-    def _call(self, fields: Tensor, extras: Extras) -> Tensor:
+    def _bound(self, extras: Extras) -> Callable[[Any], Any]:
+        """Return the function with the extras of one row filled in."""
         given: dict[str, Any] = dict(zip(EXTRAS, (extras.times, *extras), strict=True))
         named = {name: given[name] for name in self._named if given[name].numel()}
-        u: Any = fields.to(self.dtype)
-        if self._numpy:
-            u, named = (
-                u.numpy(force=True),
-                {name: value.numpy(force=True)[()] for name, value in named.items()},
-            )
-        else:
-            named = {name: value.to(u.real) if value.ndim else value for name, value in named.items()}
+        for name, value in named.items():
+            value = value.to(self._fields.device, self.dtype.to_real()) if value.ndim else value
+            named[name] = value.numpy(force=True)[()] if self._numpy else value
+        if (keyword := self._keyword) is None:
+            return partial(self.function, **named)
+        return lambda u: self.function(**{keyword: u}, **named)
+
+    def on_arrays(self, extras: Extras) -> Callable[[Any], Any]:
+        """Return the function of one NumPy field in double precision, with as little overhead as can be."""
+        function, shape, real = self._bound(extras), self._fields.shape[1:], not self._fields.is_complex()
+        shape = tuple(shape if self._axes is None else (1, *shape))
+
+        def call(u: Any) -> Any:
+            u = np.ascontiguousarray(u).reshape(shape)
+            found = function(u if self._numpy else torch.from_numpy(u))
+            found = found.numpy(force=True) if isinstance(found, Tensor) else np.asarray(found)
+            return found.real if real else found
+
+        return call
+
+    def _call(self, fields: Tensor, extras: Extras) -> Tensor:
+        u = fields.to(self.dtype)
         with np.errstate(all="ignore"):  # A trial step may overflow, and is then rejected.
-            found = (
-                self.function(**{self._keyword: u}, **named) if self._keyword else self.function(u, **named)
-            )
+            found = self._bound(extras)(u.numpy(force=True) if self._numpy else u)
         rates = as_tensor(found, "its result")
         if rates.shape != fields.shape:
             raise ValueError(f"it returns shape {tuple(rates.shape)} for {tuple(fields.shape)}")

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from equirom.groups.tensors import chunks
-from equirom.roms.galerkin.atoms import Frame, coordinates
+from equirom.roms.galerkin.atoms import Frame, coordinates, mixing
 from equirom.roms.galerkin.projection import GridProjection
 from equirom.roms.galerkin.rhs import Extras
 from equirom.roms.galerkin.splines import Axis, Spline
@@ -69,17 +69,20 @@ class TabulatedProjection:
     ) -> None:
         self.direct, self.motion, self.equation = direct, motion, operator.equation
         builder = _Builder(operator, frames, direct.weights)
-        self.powers, self.monomials, self.mixing = builder.powers, builder.monomials, builder.mixing()
+        self.powers, self.monomials, self.mixing = builder.powers, builder.monomials, mixing(frames)
         self.constants, self.gram = builder.constants()
         self.tables = [] if motion is None else builder.tables(motion)
+
+    def sizes(self, extras: Extras) -> Tensor:
+        """Return the factor that parameters and inputs give each monomial, `(..., monomial)`."""
+        scalars = self.equation.scalars(extras.parameters, extras.inputs).to(self.gram)
+        return torch.stack([weight(powers, scalars) for powers in self.powers], -1)[..., self.monomials[:, 0]]
 
     def __call__(self, amplitudes: Tensor, poses: Sequence[Tensor], extras: Extras) -> tuple[Tensor, Tensor]:
         z, count = coordinates(amplitudes).double(), len(self.gram)
         monomials = z[:, self.monomials[:, 1:]].prod(-1)
         if len(self.powers) > 1:
-            scalars = self.equation.scalars(extras.parameters, extras.inputs).to(z)
-            sizes = torch.stack([weight(powers, scalars) for powers in self.powers], 1)
-            monomials = monomials * sizes[:, self.monomials[:, 0]]
+            monomials = monomials * self.sizes(extras)
         sums, gram = monomials @ self.constants, self.gram
         if self.motion is not None and self.tables:
             shifts = torch.stack(self.motion.shifts(poses), 1)[..., self.motion.axes].double()
@@ -90,18 +93,18 @@ class TabulatedProjection:
                 both = both.index_add(1, targets, values * monomials[:, own])
             sums, between = both[:, :count], both[:, count:].view(-1, count, count)
             gram = gram + between + between.mT
-        tests = mixing = (z @ self.mixing).view(len(z), -1, count)
+        tests = tangents = (z @ self.mixing).view(len(z), -1, count)
         if self.direct.template is not None:
             fixed = (coordinates(self.direct.template).to(z) @ self.mixing).view(1, -1, count)
-            tests = fixed.expand_as(mixing)  # The rows of the amplitudes are constant anyway.
-        return tests @ gram @ mixing.mT, (tests @ sums[..., None])[..., 0]
+            tests = fixed.expand_as(tangents)  # The rows of the amplitudes are constant anyway.
+        return tests @ gram @ tangents.mT, (tests @ sums[..., None])[..., 0]
 
 
 class _Builder:
     def __init__(self, operator: SpectralOperator, frames: Sequence[Frame], weights: Tensor | None) -> None:
         self.operator, self.frames, like = operator, frames, frames[0].shapes
         self.real, self.device = not like.is_complex(), like.device
-        self.atoms = [torch.cat([f.shapes[f.index > 0], f.slopes.flatten(0, 1)]) for f in frames]
+        self.atoms = [frame.tests for frame in frames]
         self.tests = [atoms if weights is None else atoms * weights.to(self.device) for atoms in self.atoms]
         self.starts = [0, *itertools.accumulate(map(len, self.atoms))]
         terms, degree = operator.equation.terms, max(operator.equation.degree, 1)
@@ -123,23 +126,6 @@ class _Builder:
             _Job(*job, own) for job, own in zip(found, labels.split(list(map(len, rows)))[1:], strict=True)
         ]
         self._fields: dict[tuple[int, Factor], Tensor] = {}
-
-    def mixing(self) -> Tensor:
-        """Return the matrix that takes `z` to `C(z)`, flattened."""
-        count = max(int(frame.index.max()) for frame in self.frames)
-        unknowns = count + sum(len(frame.slopes) for frame in self.frames)
-        mixing, row = (
-            torch.zeros(count + 1, unknowns, self.starts[-1], dtype=torch.float64, device=self.device),
-            count,
-        )
-        for frame, start in zip(self.frames, self.starts, strict=False):
-            modes = frame.index[frame.index > 0]
-            mixing[0, modes - 1, start + torch.arange(len(modes))] = 1
-            for i in range(len(frame.slopes)):
-                columns = start + len(modes) + i * len(frame.index) + torch.arange(len(frame.index))
-                mixing[frame.index, row + i, columns] = 1
-            row += len(frame.slopes)
-        return mixing.flatten(1)
 
     def _filtered(self, fields: Tensor, multiplier: Multiplier, adjoint: bool = False) -> Tensor:
         if not multiplier:

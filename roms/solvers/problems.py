@@ -86,14 +86,24 @@ def _beating_wave(size: int, burn_in: float) -> tuple[Equation, Any]:
     return equation, solve(equation, u, grid, [0, burn_in], step=0.01).fields[-1] if burn_in else u
 
 
-def vortex_pair(
-    size: int = 128, times: Any = None, viscosity: float = 1e-3, step: float | None = None
-) -> Solved:
-    """Return the vorticity of two Gaussian vortices that circle each other, by default for about one turn.
+def vortex_pair(size: int = 256, times: Any = None, radius: float = 0.1, step: float | None = None) -> Solved:
+    """Return the vorticity of two vortices that circle each other in `[-π, π)²`, by default for one turn.
 
-    Their circulation is π, their radius 0.2 and their distance 1.4, in the periodic box `[-π, π)²`.
+    They begin as Gaussians, 7.5 times their `radius` apart, at a circulation Reynolds number of 10,000, and
+    have had a quarter of a turn to adapt to each other. A turn takes about one time unit.
+    `size * radius` should be 25 or more.
     """
+    if not 0 < radius <= 0.4:
+        raise ValueError(
+            f"radius must be positive and at most 0.4, for the pair to fit in the box, got {radius}"
+        )
     x, grid = _torus(size, math.tau, -math.pi, ndim=2)
-    w = sum(np.exp(-((x[:, None] - centre) ** 2 + x**2) / 0.2**2) / 0.2**2 for centre in (-0.7, 0.7))
-    equation = Equation({"w": "psi_x*w_y - psi_y*w_x + nu*lap(w)"}, psi="-inv_lap(w)", nu=viscosity)
-    return _solved(equation, w, grid, times, 14, step or min(0.02, 3 / size))
+    distance = 7.5 * radius
+    circulation = 2 * (math.pi * distance) ** 2
+    cores = (np.exp(-((x[:, None] - side * distance / 2) ** 2 + x**2) / radius**2) for side in (-1, 1))
+    equation = Equation({"w": "psi_x*w_y - psi_y*w_x + nu*lap(w)"}, psi="-inv_lap(w)", nu=circulation / 1e4)
+    step = step or min(0.005, 0.05 / (size * radius))
+    w = solve(equation, sum(cores) * circulation / (math.pi * radius**2), grid, [0, 0.25], step=step).fields[
+        -1
+    ]
+    return _solved(equation, w, grid, times, 1, step)
