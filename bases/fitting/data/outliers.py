@@ -17,6 +17,7 @@ from equirom.groups.tensors import chunks, energy
 GROSS = 0.1  # A spike is gross beyond this share of its channel's range,
 SIGMAS = 7.0  # and this many standard deviations of the noise.
 CALM = 0.25  # Its neighbours differ from theirs by less than this share of it, unlike those of a narrow peak.
+WILD = 3.0  # A value this many ranges of the medians from their middle is in doubt from the start.
 SHORTEST = 9  # Points along an axis.
 COHERENT = 0.1  # Spikes are structure if one moving mode holds this share of their energy,
 PERSISTENT = 0.3  # spread over this share of the snapshots.
@@ -85,15 +86,19 @@ def strays(values: Tensor, known: Tensor | None) -> Tensor:
     """Return which known samples lie far from the median of their neighbours."""
     parts = _masked(values, known)
     medians = _medians(parts, in_time=True)
-    least = 1.5 * GROSS * (_per_channel(medians, 0.998) - _per_channel(medians, 0.002))
+    calm = _medians(medians, in_time=True)
+    low, high = _per_channel(calm, 0.0), _per_channel(calm, 1.0)
+    least, wild = 1.5 * GROSS * (high - low), (parts - (low + high) / 2).abs() > WILD * (high - low)
     # Earlier and later snapshots outvote a cluster of outliers. They outvote a fast pulse too, but it is smooth.
     steps = torch.nn.functional.pad(parts.diff().abs().nan_to_num(), (1, 1))
     deviations = (parts - medians).abs()
-    far = (deviations > least) & (steps[..., 1:].maximum(steps[..., :-1]) > deviations / 2)
+    far = wild | ((deviations > least) & (steps[..., 1:].maximum(steps[..., :-1]) > deviations / 2))
     for _ in range(2):
         deviations = (parts - _medians(parts.masked_fill(far, math.nan))).abs()
         noise = _per_channel(deviations.masked_fill(far, math.nan), 0.5) / 0.675
-        far = deviations > (0.7 * SIGMAS * noise).maximum(least)
+        far = (deviations > (0.7 * SIGMAS * noise).maximum(least)) | (
+            far & deviations.isnan() & ~parts.isnan()
+        )
     return far.unflatten(1, (-1, values.shape[1])).any(1)
 
 
@@ -102,7 +107,7 @@ def usual_size(residual: Tensor, known: Tensor | None, doubted: Tensor, sigmas: 
     sizes = _masked(residual.abs(), known)
     trusted = sizes.masked_fill(doubted, math.nan)
     usual = (sigmas / 0.675 * _per_channel(trusted, 0.5)).maximum(_per_channel(trusted, 0.97))
-    return usual + 1e-9 * _per_channel(sizes, 0.999) + 1e-100
+    return usual + 1e-100
 
 
 def misfits(residual: Tensor, known: Tensor | None, doubted: Tensor, usual: Tensor) -> Tensor:

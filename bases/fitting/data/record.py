@@ -18,7 +18,7 @@ from equirom.groups.tensors import chunks, energy
 
 SAMPLE = 1 << 12  # Values from which a channel's background is estimated.
 LARGE = 1 << 19
-FLAT = 0.1  # A background is flat if a third of the values lie within this share of their spread.
+FLAT = 0.5  # A background is flat if a third of the values lie within this share of their spread.
 ROUGH = 0.8  # A channel whose neighbours differ by this share of what white noise gives is taken for noise.
 
 
@@ -170,14 +170,15 @@ class Record:
 
 
 def _background(values: Tensor) -> Tensor:
-    """Return the half-sample mode, if the values crowd about it, and otherwise their mean."""
-    if not len(values):
+    """Return the value that a third of them crowd about, if there is one, and otherwise their mean."""
+    if len(values) < 3:
         return values.new_zeros(())
-    ordered, mean, crowded = values.sort().values, (values / len(values)).sum(), None
-    while len(ordered) > 2:
-        size = max(2, len(ordered) // 3)
-        lengths = ordered[size - 1 :] - ordered[: len(ordered) - size + 1]
-        least, start = lengths.min(0)
-        crowded = least <= FLAT * (values - mean).abs().mean() if crowded is None else crowded
-        ordered = ordered[start : start + size]
-    return ordered[0] if crowded else mean
+    ordered, mean, size = values.sort().values, (values / len(values)).sum(), (len(values) + 2) // 3
+    length, start = (ordered[size - 1 :] - ordered[: len(values) - size + 1]).min(0)
+    if length > FLAT * (values - mean).abs().mean():
+        return mean
+    centre = ordered[start + size // 2]
+    for _ in range(3):  # Noise scatters the background, and the mean of what is near averages it out.
+        gaps = values - centre
+        centre = centre + gaps[gaps.abs() <= 3 * length].mean()
+    return centre

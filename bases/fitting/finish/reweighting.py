@@ -31,23 +31,30 @@ def reweighted(fit: Fit, record: Record, outliers: Tensor, refit: Refit) -> tupl
     def problem(weighted: Record) -> Problem:
         return replace(weighted.problem(given.carriers, given.moving), report=given.report)
 
-    whole, limit = problem(record), 2 * usual_size(values, known, outliers, 0)
+    whole, limit = (
+        problem(record),
+        (values.abs() * ~outliers).transpose(0, 1).flatten(1).amax(1).view_as(record.scales),
+    )
     for _ in range(CLIPPINGS):
         steady = Fit(fit.problem, [_steadied(record.timeline, frame) for frame in fit.frames], fit.motions)
-        residuals = torch.stack([values - model(option) for option in (fit, steady)])
-        usual = usual_size(residuals[0], known, outliers, 1.5)
+        own, other = model(fit), model(steady)
+        usual = usual_size(values - own, known, outliers, 1.5)
         limit = usual.maximum(COOLING * limit)
-        costs = (
-            ((residuals.abs() / limit).square().log1p() * (1 if known is None else known)).flatten(2).sum(2)
-        )
-        misled = costs[1] < costs[0]
-        residual = residuals[misled.long(), torch.arange(len(misled))]
-        excess = residual * (1 - limit / residual.abs()).clamp_min(0)
-        outliers = (residual.abs() > 2 * limit) | (outliers & (residual.abs() > usual))
-        clipped = replace(whole, data=whole.weighed((values - excess).flatten(1)))
-        fit = refit(clipped, choose(misled, steady.frames, fit.frames))
+        gain = _surprise((values - own) / limit) - _surprise((values - other) / limit)
+        misled = (gain if known is None else gain * known).flatten(1).sum(1) > 0
+        own[misled] = other[misled]
+        residual = values - own
+        sizes = residual.abs()
+        outliers = (sizes > 2 * limit) | (outliers & (sizes > usual))
+        clipped = whole.weighed((own + residual.sgn() * sizes.minimum(limit)).flatten(1))
+        fit = refit(replace(whole, data=clipped), choose(misled, steady.frames, fit.frames))
     outliers = misfits(values - model(fit), known, outliers, limit)
     return refit(problem(record.hiding(outliers)), fit.frames), outliers
+
+
+def _surprise(residual: Tensor) -> Tensor:
+    """Return Cauchy's loss, in which a gross error counts little more than a moderate one."""
+    return torch.hypot(residual.abs(), residual.real.new_ones(())).log()
 
 
 def _steadied(timeline: Timeline, frame: Frame) -> Frame:

@@ -17,6 +17,7 @@ Move = Callable[[Fit], Iterator[Fit]]
 
 SOLVED = 1e-4  # Below this error no other local minimum is worth looking for.
 EVEN = 1.5  # No snapshot of a solved fit errs by more than this many times the floor.
+NEAR = 1.5
 PROGRESS = 0.1  # A repair must lower the cost by this much.
 ROUGHNESS_PRICE = 0.02
 AGREEMENT = 0.3  # Restarts agree if their costs differ by this, over the square of the number of frames.
@@ -61,6 +62,11 @@ def solved(fit: Fit) -> bool:
     return fit.error < SOLVED or (level < 1.02 * noise and level < 1.15 * problem.action.noise(residual))
 
 
+def nearly(fit: Fit) -> bool:
+    """Return whether the error is close to what simplifying the data has cost."""
+    return fit.error < NEAR * fit.problem.floor
+
+
 def cost(fit: Fit) -> float:
     """Return the measure by which fits compete: the log of the loss, plus a price on rough paths."""
     roughness = float(fit.problem.roughness(fit.paths).log1p().sum()) if fit.problem.moving else 0.0
@@ -89,7 +95,8 @@ def repair(fit: Fit, repairs: Sequence[Move] | None = None, rounds: int = ROUNDS
         if failures == len(repairs) or solved(fit):
             break
         failures += 1
-        for trial in move(fit):
+        # Near the floor, only a few misplaced snapshots could still be told from it.
+        for trial in move(fit) if move is moves.relocated or not nearly(fit) else ():
             if cost(trial) < cost(fit) + 0.5 and cost(trial := converge(trial)) < cost(fit) - PROGRESS:
                 fit, failures = trial, 0
                 break
@@ -115,7 +122,7 @@ def search(problem: Problem, ranks: Sequence[int]) -> Fit:
         fit = repair(fit)
         found.append(fit if view is problem else converge(transfer(fit, problem)))
         costs = sorted(map(cost, found))
-        if solved(found[-1]) or found[-1].error < problem.floor:
+        if solved(found[-1]) or nearly(found[-1]):
             return found[-1]
         if len(costs) > 1 and costs[1] - costs[0] < AGREEMENT / len(ranks) ** 2:
             break

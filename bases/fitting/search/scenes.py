@@ -106,7 +106,7 @@ class CanvasScene(Scene):
             True,
             data,
             record.timeline,
-            0.0,
+            coarse.floor**2 * float(energy(data)) / data.numel(),
             floor=coarse.floor,
             effort=EFFORT,
         )

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from torch import Tensor
@@ -55,6 +55,12 @@ def completed(record: Record, guess: Tensor | None = None) -> tuple[Tensor, floa
     return guess + rest, error * math.sqrt(energy(rest) / (energy(guess + rest) + 1e-300))
 
 
+def _shown(part: Placed) -> Tensor:
+    """Return the samples `(time, channel, *space)` of one frame."""
+    carrier, frame = part
+    return carrier.action.render(carrier.action.at(frame.poses).apply(frame.field()))
+
+
 class Scouts:
     """Finds frames that fit `problem`, the samples of `record`.
 
@@ -78,24 +84,52 @@ class Scouts:
 
     def fit(self) -> Fit:
         """Return a roughly refined fit, with frames in the order of the given ranks and any level last."""
-        fields, doubt = completed(self._record)
         best = None
-        for order in itertools.islice(itertools.permutations(self._teams), ORDERS):
-            rest, found = fields, dict[int, Placed]()
-            for team in order:
-                # Until the last team has had its turn, structures of the others would draw every repair.
-                parts = self._found(team, rest, doubt, thorough=team is order[-1] and len(order) == 1)
-                found |= zip(team.members or range(len(parts)), parts, strict=True)
-                if team is not order[-1]:
-                    rest = rest - sum(
-                        c.action.render(c.action.at(f.poses).apply(f.field())) for c, f in parts
-                    )
+        for found in self._starts(*completed(self._record)):
             fit = settled(self._problem, [*(found[k] for k in sorted(found)), *self._level], self._enough)
-            best = fit if best is None or fit.loss < best.loss else best
-            if self._good(best):
+            if best is not None and fit.loss > 0.7 * best.loss:
+                return min(best, fit, key=lambda option: option.loss)
+            if self._good(best := fit):
                 break
         assert best is not None
         return best
+
+    def _starts(self, fields: Tensor, doubt: float) -> Iterator[dict[int, Placed]]:
+        """Yield frames by their index: told apart by the largest group, and then found by each group in turn."""
+        teams = self._teams
+        if len(teams) > 1 and teams[0].paths is None:
+            yield self._shared_out(fields, doubt)
+        for order in itertools.islice(itertools.permutations(teams), ORDERS):
+            rest, found = fields, dict[int, Placed]()
+            for team in order:
+                # Structures that belong to other teams would draw every repair.
+                parts = self._found(team, rest, doubt, thorough=len(teams) == 1)
+                found |= zip(team.members or range(len(parts)), parts, strict=True)
+                rest = rest if team is order[-1] else rest - sum(map(_shown, parts))
+            yield found
+
+    def _shared_out(self, fields: Tensor, doubt: float) -> dict[int, Placed]:
+        """Find all frames in the largest group, and let each smaller one take those that it describes best."""
+        *smaller, largest = self._teams
+        ranks = {
+            k: rank
+            for team in self._teams
+            for k, rank in zip(team.members, team.plan.ranks or (), strict=True)
+        }
+        pool = self._found(
+            replace(largest, plan=replace(largest.plan, ranks=list(ranks.values()))), fields, doubt, True
+        )
+        found = {}
+        for team, k in ((team, k) for team in smaller for k in team.members):
+            options, single = [], replace(team, plan=replace(team.plan, ranks=[ranks[k]]))
+            for i, own in ((i, _shown(part)) for i, part in enumerate(pool) if part[1].rank == ranks[k]):
+                (part,) = self._found(single, own, doubt, thorough=False)
+                options.append((float(energy(own - _shown(part)) / (energy(own) + 1e-300)), i, part))
+            _, taken, found[k] = min(options, key=lambda option: option[0])
+            del pool[taken]
+        for k in largest.members:
+            found[k] = pool.pop([frame.rank for _, frame in pool].index(ranks[k]))
+        return found
 
     def again(self, fit: Fit, record: Record) -> Fit:
         """Repair each team's frames on what the fit makes of the gaps and of the other frames, while that helps."""
@@ -156,7 +190,7 @@ class Scouts:
         components, scene, fit, anchors = best
         if thorough and len(self.components) > 1 and not solved(fit):
             fit, anchors = self._search(team, scene, True)
-        if len(self._teams) == 1 or components != self.components[0]:
+        if thorough or components != self.components[0]:
             self.components = [components]
         return self._enlarged(team, scene, fit, anchors)
 
