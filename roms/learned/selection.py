@@ -138,7 +138,7 @@ def improve(record: Record, affine: AffineFit, options: Options) -> Choice | Non
     factor = DELAY_HANDICAP * SEVERAL_HANDICAP**several
     possible = not conditioned and min(map(len, record.runs)) >= FEWEST_FOR_DELAYS and factor * goal < bar
     if delayed and possible and (fit := fit_delays(record, goal, bar / factor)):
-        score = float(marches.score(record.error(fit.errors[marches.rows[:, 1:]])))
+        score = float(marches.score(record.error(fit.errors)))
         cold = record.cold_error if score > 2 * goal or not fit.genuine else 0
         charge = factor * max(score, goal) + FIELD_HANDICAP * cold
         trusted = score <= goal or baseline.proven(score)

@@ -14,6 +14,7 @@ from equirom.roms.learned.linear.flow import GAP, MOST, Array, quantile
 KEPT = 0.7  # The share of each trajectory that candidates are fitted to.
 HELD_TRIALS, KEPT_TRIALS = 96, 32  # Forecasts that score an affine candidate, by where they end.
 MARGIN = 1.3  # A simpler candidate wins if its error is within this factor of the least.
+STAGES = 3
 HORIZON = 30  # The most rows that a marching trial covers.
 HELD_MARCHES, KEPT_MARCHES = 6, 4
 KEPT_WEIGHT = 0.25  # Marches over the kept rows count less, because the candidates have seen them.
@@ -95,6 +96,14 @@ class Timeline:
     def unbroken(self) -> Array:
         """The `pairs` that no gap divides."""
         return np.extract(self.steps <= GAP * self.typical, self.pairs)
+
+    @cached_property
+    def stages(self) -> Array:
+        """0 for the kept rows, and then 1 to `STAGES` for equal parts of each trajectory's held-out rows."""
+        held = np.cumsum(~self.kept)
+        held = held - held[self.first]
+        totals = np.maximum.reduceat(held, np.flatnonzero(self.starts))[self.starts.cumsum() - 1]
+        return np.asarray(np.ceil(STAGES * held / np.maximum(totals, 1)), int)
 
     @cached_property
     def kept_steps(self) -> Array:

@@ -33,7 +33,7 @@ DOUBT = 0.4  # The evidence, in nats, that it takes to assume ten times the trai
 
 
 class DelayFit(NamedTuple):
-    """The operators, and the errors `(row, signal)` of the fit to the kept rows."""
+    """The operators, and the errors `(march, lead, signal)` of fits to no more than each march's past."""
 
     operators: Operators
     errors: Array
@@ -49,7 +49,7 @@ def fit_delays(record: Record, goal: float, bar: float) -> DelayFit | None:
 
     An error of `goal` is good enough, and None means that the error would pass `bar`.
     """
-    line, n = record.line, len(record.spreads)
+    line, n, targets = record.line, len(record.spreads), record.line.marches.rows[:, 1:]
     blocks = [slice(0, n), *(slice(n + c.start, n + c.stop) for c in frame_columns(record.groups))]
     blocks = [block for block in blocks if block.stop > block.start]
     origins = record.signals[line.first] * (np.arange(record.signals.shape[1]) >= n)
@@ -61,15 +61,17 @@ def fit_delays(record: Record, goal: float, bar: float) -> DelayFit | None:
         sizes = np.maximum(sizes, 1e-7 * sizes[0]) if sizes[0] else np.ones_like(sizes)
         forth, back = axes * sizes, axes.T / sizes[:, None]
         series = Series(
-            line.times, (record.signals - origins)[:, block] @ forth, line.kept, record.trust, record.runs
+            line.times, (record.signals - origins)[:, block] @ forth, line.stages, record.trust, record.runs
         )
         noise = np.linalg.norm(np.maximum(record.noise, record.doubt / 10)[block, None] * forth)
         degrees = AMPLITUDE_TRENDS if block.stop <= n else PATH_TRENDS
-        trial, fit = series.choose(degrees, max(1.2 * float(noise), goal / 30), [f.terms for f in fits[:1]])
-        trials.append(
-            trial.residuals[series.present] @ back + (record.smooth.values - record.signals)[:, block]
+        *earlier, fit = series.choose(
+            degrees, max(1.2 * float(noise), goal / 30), [f.terms for f in fits[:1]]
         )
-        if line.marches.score(np.linalg.norm(trials[-1] @ forth, axis=1)[line.marches.rows[:, 1:]]) > bar:
+        errors = np.stack([trial.residuals[series.present] for trial in earlier]) @ back
+        errors += (record.smooth.values - record.signals)[:, block]
+        trials.append(errors[(line.stages[targets[:, :1]] - 1).clip(0), targets])
+        if line.marches.score(np.linalg.norm(trials[-1] @ forth, axis=-1)) > bar:
             return None
         fits.append(Fit(fit.terms, fit.coefficients @ back, fit.residuals[series.present] @ back))
     coefficients = np.stack([block_diag(*own) for own in zip(*(f.coefficients for f in fits), strict=True)])
@@ -81,7 +83,7 @@ def fit_delays(record: Record, goal: float, bar: float) -> DelayFit | None:
         "blocks": [(f.terms.degree, len(f.terms.rates), f.coefficients.shape[2]) for f in fits],
         "rates": np.concatenate([np.stack([f.terms.rates.real, f.terms.rates.imag], 1) for f in fits]),
     }
-    return DelayFit(record.operators(n) | as_operators(learned), np.hstack(trials))
+    return DelayFit(record.operators(n) | as_operators(learned), np.concatenate(trials, -1))
 
 
 class Recurrence:

@@ -1,29 +1,29 @@
 """Signals as sums of exponentials and a polynomial: the solutions of a linear system with hidden states.
 
-Delay embedding suggests the rates (the matrix pencil of Hua and Sarkar), and variable projection refines
-them on the true times. Time is in units of the training span.
+Delay embedding suggests the rates, and variable projection refines them on the true times.
+Time is in units of the training span.
 """
 
+import copy
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from equirom.roms.learned.linear.flow import ROUND_OFF, Array, quantile
-from equirom.roms.learned.timeline import KEPT_WEIGHT, MARGIN, trimmed_mean
+from equirom.roms.learned.linear.pencil import Pencil
+from equirom.roms.learned.timeline import KEPT_WEIGHT, MARGIN, STAGES, trimmed_mean
 
 ORDERS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 32)
-MOST_DELAYS, MOST_WINDOWS = 64, 600
 FASTEST_DECAY, FASTEST_GROWTH = 60.0, 12.0
-BELOW_NYQUIST = 0.98
 CANCELLATION = 1e4  # The most that a term may exceed the signal by.
 STEADY, FADING, GROWING = 0, 1, 2  # Rates that are imaginary, have no positive real part, or are free.
 HANDICAPS = (1.0, 1.2, 4.0)
 TREND_HANDICAP = 1.3  # Per degree past the lowest.
+FEWEST_TO_RETRY = 40  # Kept rows.
 SHORTLIST, NEWTON_STEPS = 5, 25
-TRUST, SLIGHT = 3.0, 1e-5  # Rows count less past this multiple of the usual residual, plus this of the range.
+TRUST = 3.0  # Rows count less past this multiple of the usual residual.
 
 
 class Terms(NamedTuple):
@@ -70,27 +70,50 @@ class Series:
 
     Parameters
     ----------
-    times, values, kept, trust
-        `(row,)`, `(row, channel)`, whether candidates may be fitted to each row, and its first weight.
+    times, values, stages, trust
+        `(row,)`, `(row, channel)`, each row's entry of `Timeline.stages`, and its first weight.
     runs
         The rows of each trajectory. They are padded to one length, with weight 0.
     """
 
-    def __init__(self, times: Array, values: Array, kept: Array, trust: Array, runs: Sequence[Array]) -> None:
+    def __init__(
+        self, times: Array, values: Array, stages: Array, trust: Array, runs: Sequence[Array]
+    ) -> None:
         places = np.arange(max(map(len, runs)))
         rows = np.stack([run[np.minimum(places, len(run) - 1)] for run in runs])
         self.present = places < np.array([[len(run)] for run in runs])
-        self.times, self.values, self.kept = times[rows], values[rows], kept[rows] & self.present
+        self.times, self.values, self.stages = times[rows], values[rows], stages[rows]
+        self.kept = self.present & (self.stages == 0)
         self.trust, self.floor = trust[rows], 1e2 * ROUND_OFF * abs(values).max(initial=0) + 1e-300
         self.extent = float(np.linalg.norm(np.ptp(values, axis=0)))
 
-    def choose(self, degrees: Sequence[int], goal: float, hints: Sequence[Terms] = ()) -> tuple[Fit, Fit]:
-        """Return the simplest terms that forecast the held-out rows well, fitted to the kept rows and to all.
+    def choose(self, degrees: Sequence[int], goal: float, hints: Sequence[Terms] = ()) -> list[Fit]:
+        """Return the simplest terms that forecast the held-out rows well, fitted to the rows up to each stage.
 
         The search ends once the error is down to `goal`. `hints` are tried first.
         """
-        weights, values, found = self.kept * self.trust, self.values, []
         goal = max(goal, self.floor)
+        fits = self._extended(self._select(degrees, goal, hints))
+        if self._misses(fits[-1], goal) and self.kept.sum() >= FEWEST_TO_RETRY:
+            # Under noise, the kept rows may be too few to tell slow rates apart. Rates from more rows are
+            # taken if they leave nothing but noise.
+            longer = copy.copy(self)
+            longer.kept = self.present & (self.stages < STAGES)
+            trial = longer._select(degrees, goal, ())
+            final = self.refine(trial.terms, self.present, self.present * self.trust)
+            if self._tame(final) and not self._misses(final, goal):
+                masks = (self.present & (self.stages <= stage) for stage in range(STAGES))
+                return [
+                    *(self.solve(trial.terms, self._trust(final.residuals, rows)) for rows in masks),
+                    final,
+                ]
+        return fits
+
+    def _misses(self, fit: Fit, goal: float) -> bool:
+        return bool(trimmed_mean(np.linalg.norm(fit.residuals, axis=-1)[self.present]) > goal)
+
+    def _select(self, degrees: Sequence[int], goal: float, hints: Sequence[Terms]) -> Fit:
+        weights, values, found = self.kept * self.trust, self.values, []
         for _ in range(2):
             found += self._search(values, weights, degrees, goal, hints)
             score, best = min(found, key=lambda pair: pair[0])
@@ -100,13 +123,21 @@ class Series:
             # Wrong states mislead the delay embedding, so it is repeated with the fit in their place.
             weights, values, hints = trust, self.values - (1 - trust[..., None]) * best.residuals, ()
         least = min(score for score, _ in found)
-        trial = min(
+        return min(
             (fit for score, fit in found if score <= max(MARGIN * least, goal)),
             key=lambda fit: (fit.terms.size, fit.terms.regime),
         )
-        trust = np.where(self.kept, self._trust(trial.residuals, self.kept), self.present * self.trust)
-        final = self.refine(trial.terms, self.present, trust)
-        return trial, final if self._tame(final) else trial
+
+    def _extended(self, trial: Fit) -> list[Fit]:
+        fits, seen = [trial], self.kept
+        for stage in range(1, STAGES + 1):
+            rows = self.present & (self.stages <= stage)
+            fit = self.refine(
+                trial.terms, rows, np.where(seen, self._trust(trial.residuals, seen), rows * self.trust)
+            )
+            trial, seen = (fit, rows) if self._tame(fit) else (trial, seen)
+            fits.append(trial)
+        return fits
 
     def solve(self, terms: Terms, weights: Array) -> Fit:
         """Return the least-squares fit with these rates."""
@@ -184,7 +215,7 @@ class Series:
         count, breadth = int(self.kept.sum(1).min()), len(values) * values.shape[2]
         yield from (Terms(degree, np.zeros(0, complex)) for degree in degrees if degree + 2 <= count)
         yield from (hint._replace(degree=degrees[0]) for hint in hints if len(hint.rates))
-        pencils = {degree: _Pencil(self.times, values, self.kept, degree) for degree in degrees[:2]}
+        pencils = {degree: Pencil(self.times, values, self.kept, degree) for degree in degrees[:2]}
         for order in ORDERS:
             for degree, pencil in pencils.items():
                 unknowns = degree + 1 + order + order / breadth
@@ -209,10 +240,7 @@ class Series:
 
     def _trust(self, residuals: Array, rows: Array) -> Array:
         sizes = np.linalg.norm(residuals, axis=-1)
-        return np.asarray(
-            rows
-            / (1 + (sizes / (TRUST * quantile(sizes[rows], 0.6) + SLIGHT * self.extent + self.floor)) ** 4)
-        )
+        return np.asarray(rows / (1 + (sizes / (TRUST * quantile(sizes[rows], 0.6) + self.floor)) ** 4))
 
     def _normal_equations(self, fit: Fit, weights: Array) -> tuple[Array, Array]:
         """Return Kaufman's Gauss-Newton system for the rates' real parts, and then their imaginary parts."""
@@ -232,50 +260,6 @@ class Series:
         if terms.regime == FADING:  # A rate that presses against its limit stays there.
             free[: len(terms.rates)] = (terms.rates.real < 0) | (slope[: len(terms.rates)] < 0)
         return gram.real.sum(0) / 2 * np.outer(free, free) + np.diag(~free), slope * free
-
-
-class _Pencil:
-    """The delay embedding of the kept rows, on even times, with a polynomial of `degree` taken out."""
-
-    def __init__(self, times: Array, values: Array, kept: Array, degree: int) -> None:
-        from scipy.interpolate import CubicSpline
-
-        counts = kept.sum(1)
-        self.step = float(quantile(np.diff(times)[kept[:, 1:]], 0.5))
-        lengths = (times[np.arange(len(times)), counts - 1] / self.step + 1e-6).astype(int) + 1
-        lengths = np.minimum(lengths, 4 * counts)
-        self.delays = int(
-            min(MOST_DELAYS, float(quantile(lengths, 0.5)) * (0.5 if values[:, 0].size < 3 else 0.66))
-        )
-        # Delays that are spread over a long run tell slow rates apart, and a shift by one row names them.
-        lag = max(1, int(quantile(lengths, 0.5)) // (3 * MOST_DELAYS))
-        lags = np.unique(np.arange(self.delays) * lag + np.arange(self.delays) ** 2 % lag)
-        blocks = [np.zeros((0, 2, len(lags)))]
-        for own, signal, count, length in zip(times, values, counts, lengths, strict=True):
-            if len(lags) < 2 or (windows := length - lags[-1] - 1) <= degree + 1:
-                continue
-            even = CubicSpline(own[:count], signal[:count])(self.step * np.arange(length))
-            starts = np.unique(np.linspace(0, windows - 1, MOST_WINDOWS // len(times) + 8).astype(int))
-            table = sliding_window_view(even, lags[-1] + 2, axis=0)[starts][..., np.stack([lags, lags + 1])]
-            trend = np.linalg.qr(np.vander(starts / windows, degree + 1))[0]
-            table = table.reshape(len(starts), -1)
-            blocks.append((table - trend @ (trend.T @ table)).reshape(-1, 2, len(lags)))
-        table = np.concatenate(blocks)
-        self.most = min(len(table), len(lags)) - 1
-        if self.most > 0:
-            # The dominant patterns in time, as seen through one set of delays and through the next.
-            square = np.linalg.qr(table.reshape(len(table), -1), mode="r")
-            patterns = np.linalg.svd(square, full_matrices=False)[2].T
-            self.now, self.next = np.split(patterns, 2)
-
-    def rates(self, order: int) -> Array:
-        """Return the rates of the `order` strongest exponentials, with one of each conjugate pair."""
-        gains = np.linalg.eigvals(np.linalg.lstsq(self.now[:, :order], self.next[:, :order])[0]).astype(
-            complex
-        )
-        # At the Nyquist rate the samples do not show a sine, which could then be anything between them.
-        gains = gains[(gains.imag >= 0) & (abs(np.angle(gains)) < BELOW_NYQUIST * math.pi)]
-        return np.asarray((np.log(abs(gains) + 1e-300) + 1j * abs(np.angle(gains))) / self.step)
 
 
 def _limited(terms: Terms) -> Terms:

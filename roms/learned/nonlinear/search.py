@@ -22,6 +22,7 @@ NEGLECT = 0.5  # A rank must leave less than this share of the error to beat.
 FINALISTS, BUDGET = 4, 20  # The budget is in marches of a small field with one step per row.
 FINAL_SLACK = 1.5  # The fit to all rows may have this multiple of the error of the fit to the kept ones.
 SCREEN_LAG = 6
+CLOCK_HANDICAP = 1.6  # On a single trajectory, a relative pose may only be telling the time.
 MEMORY_HANDICAP, COUPLING_HANDICAP = 2.0, 1.3
 
 
@@ -63,6 +64,8 @@ def handicap(regression: Regression) -> float:
     """Return the factor by which a structure's error counts more, for its size and its kind."""
     structure = regression.structure
     kind = MEMORY_HANDICAP**structure.memory * COUPLING_HANDICAP**structure.coupling
+    if structure.coupling and len(regression.record.runs) == 1:
+        kind *= CLOCK_HANDICAP
     return float(kind * (max(2, len(regression.priors)) / 2) ** 0.17)
 
 
