@@ -92,11 +92,16 @@ class Record(NamedTuple):
 
 @dataclass
 class Contents:
-    """The variables of a file, by path, and what was assumed to get them."""
+    """The variables of a file, by path, and what was assumed to get them.
+
+    `instants` are attributes that give a time, and `stacked` makes channels of all fields that could be meant.
+    """
 
     variables: dict[str, Variable]
     record: Record | None = None
     notes: list[str] = field(default_factory=list)
+    instants: dict[str, float] = field(default_factory=dict)
+    stacked: bool = False
 
 
 def require_memory(size: float, what: str) -> None:

@@ -1,4 +1,4 @@
-"""Listing the variables of binary files without loading them."""
+"""Listing the variables of binary files and xarray objects without loading them."""
 
 import json
 import struct
@@ -8,13 +8,28 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
-from equirom.roms.files.contents import RECORD_KEY, Array, Contents, Record, Variable, decoding
+from equirom.roms.files.contents import (
+    CHANNEL,
+    RECORD_KEY,
+    TIME,
+    Array,
+    Contents,
+    Record,
+    Variable,
+    decoding,
+    role,
+)
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 NUMERIC_KINDS = "biufcmM"
+PACKING = ("_FillValue", "missing_value", "scale_factor", "add_offset")
+EPOCH = "days since 1970-01-01"
 MAT_HEADER_BYTES = 128
 MAT_CLASSES = ("double", "single", "logical", "int", "uint")
 NETCDF_UNWRITTEN = 9.969209968386869e36  # Fills floats that have no _FillValue; xarray leaves it in.
@@ -80,12 +95,6 @@ def open_netcdf(path: Path, stack: ExitStack) -> Contents:
     """List the numeric variables in all groups of a NetCDF file."""
     import xarray as xr
 
-    def fetch(variable: xr.Variable) -> Array:
-        values = variable.to_numpy()
-        if values.dtype.kind == "f" and (unwritten := values == NETCDF_UNWRITTEN).any():
-            return np.where(unwritten, np.nan, values)
-        return values
-
     with path.open("rb") as stream:
         magic = stream.read(4)
     # The netCDF library reads the lost end of a classic file as zeros. SciPy notices, but lacks CDF-5.
@@ -101,22 +110,65 @@ def open_netcdf(path: Path, stack: ExitStack) -> Contents:
             groups = xr.open_groups(path, engine="netcdf4", auto_complex=True, **options)
         for group, dataset in groups.items():
             stack.callback(dataset.close)
-            bounds = {variable.attrs.get("bounds") for variable in dataset.variables.values()}
-            for name, variable in dataset.variables.items():
-                if variable.dtype.kind not in NUMERIC_KINDS or name in bounds:
-                    continue
-                dims, units = tuple(map(str, variable.dims)), str(variable.attrs.get("units", ""))
-                contents.variables[f"{group}/{name}".lstrip("/")] = Variable(
-                    variable.shape,
-                    variable.dtype.itemsize,
-                    partial(fetch, variable),
-                    None if all(dim.startswith(("phony_dim_", "dim_")) for dim in dims) else dims,
-                    units,
-                    is_time=" since " in units or variable.attrs.get("axis") == "T",
-                )
-        if RECORD_KEY in groups["/"].attrs:
-            contents.record = _record(groups["/"].attrs[RECORD_KEY])
+            _add_dataset(contents, dataset, group)
     return contents
+
+
+def open_xarray(source: "xr.DataArray | xr.Dataset") -> Contents:
+    """List the numeric variables of an xarray object. Those of a Dataset are all meant."""
+    import xarray as xr
+
+    if isinstance(source, xr.DataArray):
+        source = source.to_dataset(name="u" if source.name in (None, *source.coords) else source.name)
+    if any(key in part.attrs for part in source.variables.values() for key in PACKING):
+        source = xr.decode_cf(source, decode_times=False, decode_timedelta=False)
+    calendars = {name: index for name, index in source.indexes.items() if isinstance(index, xr.CFTimeIndex)}
+    for name, index in calendars.items():
+        days, units, _ = xr.coding.times.encode_cf_datetime(index.values, EPOCH, dtype=np.dtype(float))
+        source = source.assign_coords({name: (name, days, {"units": units})})
+    contents = Contents({}, stacked=True)
+    _add_dataset(contents, source, "/")
+    return contents
+
+
+def _add_dataset(contents: Contents, dataset: "xr.Dataset", group: str) -> None:
+    def fetch(variable: "xr.Variable") -> Array:
+        if getattr(variable.dtype, "tz", None):
+            return np.asarray(variable.to_index().tz_convert(None))  # type: ignore[attr-defined]
+        values = variable.to_numpy()
+        if values.dtype.kind == "f" and (unwritten := values == NETCDF_UNWRITTEN).any():
+            return np.where(unwritten, np.nan, values)
+        return values
+
+    bounds = {(part.encoding | part.attrs).get("bounds") for part in dataset.variables.values()}
+    for name, variable in dataset.variables.items():
+        if variable.dtype.kind not in NUMERIC_KINDS or name in bounds:
+            continue
+        dims, units = tuple(map(str, variable.dims)), str(variable.attrs.get("units", ""))
+        contents.variables[f"{group}/{name}".lstrip("/")] = Variable(
+            variable.shape,
+            variable.dtype.itemsize,
+            partial(fetch, variable),
+            None if all(dim.startswith(("phony_dim_", "dim_")) for dim in dims) else dims,
+            units,
+            is_time=" since " in units or variable.attrs.get("axis") == "T" or variable.dtype.kind in "mM",
+        )
+    contents.instants |= _instants(dataset.attrs)
+    if group == "/" and RECORD_KEY in dataset.attrs:
+        contents.record = _record(dataset.attrs[RECORD_KEY])
+
+
+def _instants(attributes: Any) -> dict[str, float]:
+    values = {str(key): np.asarray(attributes[key]) for key in attributes if role(str(key)) == TIME}
+    return {key: float(x.item()) for key, x in values.items() if x.size == 1 and x.dtype.kind in "iuf"}
+
+
+def open_picture(path: Path, stack: ExitStack) -> Contents:
+    """Load a picture as one snapshot, whose rows run along y."""
+    from equirom.lifting.images import read_image
+
+    pixels, notes = read_image(path)
+    return Contents({"u": Variable.of(pixels.numpy(), (CHANNEL, "y", "x"))}, notes=notes)
 
 
 def open_hdf5(path: Path, stack: ExitStack) -> Contents:
@@ -130,6 +182,7 @@ def open_hdf5(path: Path, stack: ExitStack) -> Contents:
         return values
 
     def visit(name: str | bytes, item: Any) -> None:
+        instants.update(_instants(item.attrs))
         if isinstance(item, h5py.Dataset) and item.shape is not None and item.dtype.kind in NUMERIC_KINDS:
             dims = tuple(dim[0].name.rpartition("/")[2] if len(dim) else dim.label for dim in item.dims)
             variables[str(name)] = Variable(
@@ -140,8 +193,9 @@ def open_hdf5(path: Path, stack: ExitStack) -> Contents:
     with decoding():
         file = stack.enter_context(h5py.File(path, "r"))
         if "_NCProperties" not in file.attrs:
+            instants = _instants(file.attrs)
             file.visititems(visit)
-            return Contents(variables)
+            return Contents(variables, instants=instants)
         file.close()
     return open_netcdf(path, stack)
 

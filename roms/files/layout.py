@@ -83,8 +83,8 @@ def separate(variables: dict[str, Variable]) -> tuple[dict[str, Variable], list[
     return fields, coordinates
 
 
-def choose_field(fields: dict[str, Variable], coordinates: list[Coordinate]) -> str:
-    """Return the one array that runs along time and along the most coordinates."""
+def choose_field(fields: dict[str, Variable], coordinates: list[Coordinate], several: bool) -> list[str]:
+    """Return the array that runs along time and along the most coordinates, or `several` with the same axes."""
 
     def plausibility(field: Variable) -> tuple[bool, int]:
         named = [c for c in coordinates if c.role and c.vector.size > 1 and c.fits(field)]
@@ -94,12 +94,14 @@ def choose_field(fields: dict[str, Variable], coordinates: list[Coordinate]) -> 
 
     scores = {name: plausibility(field) for name, field in fields.items()}
     best = [name for name, score in scores.items() if score == max(scores.values())]
-    if len(best) > 1:
+    if len(best) > 1 and not (
+        several and len({(fields[name].shape, fields[name].dims) for name in best}) == 1
+    ):
         raise ValueError(
             f"the field could be any of {describe({name: fields[name] for name in best})}; "
             f"choose one, or several as channels, with {VARIABLE_OPTION}"
         )
-    return best[0]
+    return best
 
 
 def describe(variables: dict[str, Variable]) -> str:

@@ -29,17 +29,53 @@ _WRITTEN_CORNER = re.compile(r"t\\(\w+) \((periodic|open)\)")
 _NUMBERED = re.compile(rf"(\D*?)({NUMBER})\D*")
 
 
-def open_table(path: Path, labels: Sequence[str] | None) -> Contents:
-    """Read a table with a row for each time, each position, or each pair of them."""
+def open_table(path: Path, labels: Sequence[str] | None, single: bool = False) -> Contents:
+    """Read a table with a row for each time, each position, or each pair of them.
+
+    With `single`, a table that names no time is one snapshot.
+    """
     table = read_table(path)
     names = table.header or []
     clocks = [i for i, name in enumerate(names) if role(name) == TIME and not re.search(r"[\\/]", name)]
     if len(clocks) > 1 and re.match(CLOCK, str(table.frame[clocks[1]].iloc[0])):  # A date and a time of day.
         table.frame[clocks[0]] = table.frame[clocks[0]].astype(str) + " " + table.frame[clocks[1]].astype(str)
-    keys = _long_keys(table, clocks, labels)
-    contents = _long(table, keys, clocks) if keys else _wide(table, clocks, stated=labels is not None)
+    corner = re.split(r"[\\/]", names[0]) if names else []
+    if single and not clocks and TIME not in map(role, [*corner, *(labels or ())]):
+        contents = _snapshot(table, labels)
+    elif keys := _long_keys(table, clocks, labels):
+        contents = _long(table, keys, clocks)
+    else:
+        contents = _wide(table, clocks, stated=labels is not None)
     if table.unfinished:
         contents.notes.append("The last line has no line end, but is taken to be whole.")
+    return contents
+
+
+def _snapshot(table: Table, labels: Sequence[str] | None) -> Contents:
+    """Read one snapshot: columns of positions and of values, a row or a column alone, or a matrix."""
+    names, width = table.header or [], table.frame.shape[1]
+    stated = [label.lower() for label in labels or ()]
+    keys = {
+        i: name for i, name in enumerate(names) if name.lower() in stated or role(name) not in (None, CHANNEL)
+    }
+    if width <= MAX_LONG_COLUMNS and len(table.frame) > 1:
+        if not keys and not names and width > 1:
+            keys = _long_keys(table, [], None) or ({0: ""} if _is_ordered(table.numbers(0)) else {})
+            keys = dict(zip(keys, labels or "xyz", strict=False))
+        if keys:
+            return _long(table, keys, [])
+        if names:
+            return Contents({name: Variable.of(table.numbers(i)) for i, name in enumerate(names) if name})
+    if width == 1:
+        return Contents({"u": Variable.of(table.numbers(0))})
+    contents = _wide(table, [], stated=True)
+    dims = dict(zip(UNNAMED, labels if labels and len(labels) == 2 else "xy", strict=True))
+    if len(table.frame) == 1:
+        dims = dict(zip(UNNAMED, ("row", labels[-1] if labels else "x"), strict=True))
+    contents.variables = {
+        dims.get(name, name): variable._replace(dims=tuple(dims[dim] for dim in variable.dims or ()))
+        for name, variable in contents.variables.items()
+    }
     return contents
 
 
