@@ -61,8 +61,7 @@ def test_two_dimensions_and_awkward_axis_names():
     grid = er.Grid(*data.grid.axes, periodic=True, names=["$\\x$", "[b]"])
     write("plane.npz", er.Snapshots(data.fields, grid, data.times))
     output = run("fit", "plane.npz", "--ranks", "1,1")
-    assert "speed 0.83, 0.41 (from" in output
-    assert "do not rely on its forecasts" in output
+    assert "velocity 0.83 along $\\x$, 0.41 (from" in output
 
 
 def test_demo():

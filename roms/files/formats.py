@@ -164,11 +164,16 @@ def _instants(attributes: Any) -> dict[str, float]:
 
 
 def open_picture(path: Path, stack: ExitStack) -> Contents:
-    """Load a picture as one snapshot, whose rows run along y."""
+    """Load a picture as one snapshot, or a stack of pages as several. Rows run along y."""
     from equirom.lifting.images import read_image
 
-    pixels, notes = read_image(path)
-    return Contents({"u": Variable.of(pixels.numpy(), (CHANNEL, "y", "x"))}, notes=notes)
+    dims: tuple[str, ...] = (CHANNEL, TIME, "y", "x")
+    try:
+        pixels, notes = read_image(path, volume=True)
+    except ValueError:  # It has one page, or is damaged and fails again.
+        (pixels, notes), dims = read_image(path), (CHANNEL, "y", "x")
+    values = pixels.squeeze(0).numpy()
+    return Contents({"u": Variable.of(values, dims[-values.ndim :])}, notes=notes)
 
 
 def open_hdf5(path: Path, stack: ExitStack) -> Contents:

@@ -29,6 +29,22 @@ def write(path: str | os.PathLike[str], data: Snapshots) -> None:
     data
         Stored time first as `u`, beside `t` and one vector for each space axis.
     """
+    suffix = check_writable(path, data)
+    u, grid = data.fields.numpy(force=True), data.grid
+    keys = _keys(grid.names)
+    record = Record(
+        shape=list(u.shape),
+        axes=[TIME, *[CHANNEL] * (u.ndim - grid.ndim - 1), *keys],
+        names=dict(zip(keys, grid.names, strict=True)),
+        periodic=dict(zip(keys, grid.periodic, strict=True)),
+    )
+    vectors = {key: x.numpy() for key, x in zip([TIME, *keys], [data.times, *grid.axes], strict=True)}
+    with atomic_path(path) as scratch:
+        _WRITERS[suffix](scratch, u, vectors, record)
+
+
+def check_writable(path: str | os.PathLike[str], data: Snapshots) -> str:
+    """Return the suffix of `path`, after making sure that its format can hold these snapshots."""
     suffix = Path(path).suffix.lower()
     if suffix not in _WRITERS:
         raise ValueError(
@@ -44,16 +60,7 @@ def write(path: str | os.PathLike[str], data: Snapshots) -> None:
         )
     if suffix == ".mat" and u.nbytes >= MAT_LIMIT:
         raise ValueError(f"cannot write {path}: a MAT variable holds less than 2 GiB; use .npz or .nc")
-    keys = _keys(grid.names)
-    record = Record(
-        shape=list(u.shape),
-        axes=[TIME, *[CHANNEL] * (u.ndim - grid.ndim - 1), *keys],
-        names=dict(zip(keys, grid.names, strict=True)),
-        periodic=dict(zip(keys, grid.periodic, strict=True)),
-    )
-    vectors = {key: x.numpy() for key, x in zip([TIME, *keys], [data.times, *grid.axes], strict=True)}
-    with atomic_path(path) as scratch:
-        _WRITERS[suffix](scratch, u, vectors, record)
+    return suffix
 
 
 def _keys(names: tuple[str, ...]) -> list[str]:

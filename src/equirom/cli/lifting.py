@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import equirom as er
-from equirom.cli.application import app, plain_errors
-from equirom.cli.models import _check_outputs
-from equirom.cli.plugins import _option, _say
+from equirom.cli.application import app, check_outputs, key_value, plain_errors, say
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -54,8 +52,8 @@ def lift(
             raise ValueError(f"cannot write the score to {output}; end the name in .npy or .npz")
         figure = figure or output.with_suffix(".png")
         picture_format, saved = check_format(figure), _saved(kernel)
-        _check_outputs([output, figure], [image, saved])
-        options = dict(map(_option, option or []))
+        check_outputs([output, figure], [image, saved])
+        options = dict(map(key_value, option or []))
         options |= {} if orientations is None else {"orientations": orientations}
         chosen = _load(saved, options) if saved else er.kernel(kernel, **options)
         if chosen.dim not in (2, 3):
@@ -68,19 +66,19 @@ def lift(
         pixels, notes = read_image(
             image, page, chosen.dim == 3, lambda shape: _admit(module, math.prod(shape))
         )
-        _say(f"Read {image}: {' x '.join(map(str, pixels.shape[1:]))} pixels, {len(pixels)} channel(s)")
+        say(f"Read {image}: {' x '.join(map(str, pixels.shape[1:]))} pixels, {len(pixels)} channel(s)")
         for note in notes:
-            _say(f"  {note}")
+            say(f"  {note}")
         _admit(module, pixels.numel(), pixels.itemsize)
         score = module(pixels[None])[0]
-        _say(f"Lifted with {chosen!r}")
+        say(f"Lifted with {chosen!r}")
         if chosen.sums_to_one:
-            _say(f"The planes sum to the image with an error of {_error(module, pixels, score):.1e}")
+            say(f"The planes sum to the image with an error of {_error(module, pixels, score):.1e}")
         with atomic_path(figure) as scratch:
             draw(chosen, pixels, score, image.name).savefig(scratch, format=picture_format, dpi=100)
             _write(output, score, chosen)
         layout = f"(channel, plane, {'page, ' * (chosen.dim == 3)}row, column) = {tuple(score.shape)}"
-        _say(f"Saved the score, {score.numpy().dtype} {layout}, to {output} and the picture to {figure}")
+        say(f"Saved the score, {score.numpy().dtype} {layout}, to {output} and the picture to {figure}")
 
 
 def _saved(kernel: str) -> Path | None:

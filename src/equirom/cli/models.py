@@ -1,21 +1,20 @@
 """Commands for reduced models: `fit`, `predict` and `demo`."""
 
 import math
-import re
-from collections.abc import Callable
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import equirom as er
-from equirom.cli.application import app, plain_errors
+from equirom.cli import inputs
+from equirom.cli.application import app, check_outputs, key_value, listed, plain_errors, say
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-T = TypeVar("T")
-FLAGS = {"yes": True, "true": True, "1": True, "no": False, "false": False, "0": False}
+    from equirom.roms.report import Report
 
 Variable = Annotated[
     str | None, typer.Option(help="The field's name in the file. Several (u,v) are channels.")
@@ -26,45 +25,122 @@ Periodic = Annotated[str | None, typer.Option(help="yes or no, for all space axe
 
 @app.command()
 def fit(
-    file: Annotated[Path, typer.Argument(help="Snapshots: MAT, NetCDF, HDF5, NPY, NPZ or a text table.")],
+    files: Annotated[
+        list[Path],
+        typer.Argument(
+            help="Snapshots: MAT, NetCDF, HDF5, NPY, NPZ or text. A folder or a quoted pattern is a series of "
+            "one file per snapshot. Several arguments are several trajectories, unless each holds one snapshot."
+        ),
+    ],
+    series: Annotated[
+        bool | None,
+        typer.Option("--series/--trajectories", help="Join all files in time, or take each apart."),
+    ] = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="[default: FILE's stem.equirom]")
+        Path | None, typer.Option("--output", "-o", help="[default: the files' stem.equirom]")
     ] = None,
     figure: Annotated[Path | None, typer.Option(help="[default: the model's stem-fit.png]")] = None,
+    animation: Annotated[Path | None, typer.Option(help="Also write a .gif of the fit.")] = None,
+    channel: Annotated[int | None, typer.Option(help="The channel that pictures show, from 0.")] = None,
+    filled: Annotated[Path | None, typer.Option(help="Also write the data with their gaps filled.")] = None,
     ranks: Annotated[str | None, typer.Option(help="Modes per frame, such as 2,1. [default: chosen]")] = None,
     tolerance: Annotated[float | None, typer.Option(help="The error to aim for. [default: 1e-3]")] = None,
     max_size: Annotated[
         int | None, typer.Option(help="The largest latent size to choose. [default: 32]")
     ] = None,
-    group: Annotated[str, typer.Option(help="The group of the poses.")] = "equirom:translation",
+    max_iterations: Annotated[int | None, typer.Option(help="The most steps of the last refinement.")] = None,
+    group: Annotated[
+        str,
+        typer.Option(
+            help="The group of the poses, or one per frame (se2,none). A frame of none stands still."
+        ),
+    ] = "equirom:translation",
+    centre: Annotated[str | None, typer.Option(help="x,y or fit: the fixed point of --group so2.")] = None,
     steps: Annotated[int | None, typer.Option(help="Whole steps per turn, for --group cylinder.")] = None,
-    poses: Annotated[Path | None, typer.Option(help="Known poses (time, frame, p), as a .npy file.")] = None,
+    group_option: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="An option for the groups, such as order=8.")
+    ] = None,
+    components: Annotated[
+        str | None,
+        typer.Option(help="How channels turn: scalar, vector, or a list of blocks (vector,scalar)."),
+    ] = None,
+    offset: Annotated[bool, typer.Option("--offset", help="Give each frame a field of amplitude 1.")] = False,
+    outliers: Annotated[
+        bool | None,
+        typer.Option("--outliers/--no-outliers", help="Ignore gross errors. [default: if evident]"),
+    ] = None,
+    weights: Annotated[
+        list[str] | None,
+        typer.Option(help="A .npy file of weights or a mask, or cells for the cells' volumes."),
+    ] = None,
+    poses: Annotated[
+        list[Path] | None, typer.Option(help="Known poses (time, frame, p), as a .npy file per trajectory.")
+    ] = None,
     refine: Annotated[bool, typer.Option("--refine", help="Take --poses as a first guess only.")] = False,
     basis: Annotated[str, typer.Option(help="The basis.")] = "equirom:steerable_pod",
+    option: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="An option for the basis, such as balance=false."),
+    ] = None,
     model: Annotated[str, typer.Option(help="The dynamics.")] = "equirom:opinf",
     until: Annotated[float | None, typer.Option(help="Train only on times up to this one.")] = None,
     variable: Variable = None,
     axes: Axes = None,
     periodic: Periodic = None,
 ) -> None:
-    """Find moving frames and their dynamics in a file of snapshots. Save the model and a figure."""
+    """Find moving frames and their dynamics in snapshots. Save the model and a figure."""
     with plain_errors():
-        output = output or Path(f"{file.stem}.equirom")
+        from equirom.roms.figure import check_animation, check_format, save_animation
+        from equirom.roms.files import write
+        from equirom.roms.files.writing import check_writable
+
+        wanted = listed(ranks, int, "--ranks", "whole numbers such as 2,1")
+        pivot = (
+            centre
+            if centre == "fit"
+            else listed(centre, float, "--centre", "two numbers such as 0.5,0, or fit")
+        )
+        chosen = inputs.groups_of(
+            group, _given(centre=pivot, steps=steps) | dict(map(key_value, group_option or []))
+        )
+        blocks = listed(
+            components, lambda word: int(word) if word.isdecimal() else word, "--components", "names"
+        )
+        options = _given(
+            tolerance=tolerance, max_size=max_size, max_iterations=max_iterations, outliers=outliers
+        )
+        options |= _given(refine=refine or None, offset=offset or None) | dict(map(key_value, option or []))
+        options |= {"components": blocks if len(blocks) > 1 else blocks[0]} if blocks else {}
+
+        sources = inputs.sources_of(files, series, variable, axes)
+        runs = inputs.read_runs(sources, periodic, variable=variable, axes=axes)
+        runs = inputs.weighted(runs, weights) if weights else runs
+        output = output or Path(f"{inputs.stem_of(sources)}.equirom")
         figure = figure or output.with_name(f"{output.stem}-fit.png")
-        wanted = _listed(ranks, int, "--ranks", "whole numbers such as 2,1")
-        data = _read(file, variable, axes, periodic)
-        _check_outputs([output, figure], [file, poses])
-        known = None if poses is None else _read_poses(poses)
-        if until is not None:
-            if not until >= data.times[0]:
-                raise ValueError(f"--until {until:g} is before the first time, {data.times[0]:g}; raise it")
-            whole, data = len(data), data[data.times <= until]
-            known = known[: len(data)] if known is not None and known.shape[:1] == (whole,) else known
-        options: dict[str, Any] = {"tolerance": tolerance, "max_size": max_size, "refine": refine or None}
-        options["poses"] = known
-        options = {name: value for name, value in options.items() if value is not None}
-        chosen = er.group(group, **({} if steps is None else {"steps": steps}))
-        _fit_and_save(data, output, figure, group=chosen, ranks=wanted, basis=basis, model=model, **options)
+        films, fills = (_numbered(path, len(runs)) for path in (animation, filled))
+        read = [*inputs.files_in(sources), *(poses or []), *map(Path, weights or [])]
+        check_outputs([output, figure, *films, *fills], read)
+        check_format(figure)
+        for film in films:
+            check_animation(film)
+        for path, run in zip(fills, runs, strict=False):
+            check_writable(path, run)
+        if channel is not None and channel not in range(count := runs[0].channel_fields.shape[1]):
+            raise ValueError(f"--channel must be from 0 to {count - 1}, got {channel}")
+
+        known = [inputs.read_array(file, "--poses", "(time, frame, p)") for file in poses or []]
+        training = runs if until is None else [_until(run, until) for run in runs]
+        for i, (path, whole, part) in enumerate(zip(known, runs, training, strict=False)):
+            known[i] = path[: len(part)] if path.shape[:1] == (len(whole),) else path
+        options |= {"poses": known if len(known) > 1 else known[0]} if known else {}
+        options |= {"group": chosen, "ranks": wanted, "basis": basis, "model": model}
+        report = _fit_and_save(training, output, figure, channel, options)
+        for i, film in enumerate(films):
+            save_animation(report, film, trajectory=i, channel=channel)
+            say(f"Saved the animation to {film}")
+        for path, run in zip(fills, runs, strict=False):
+            write(path, report.fill(run))
+            say(f"Saved the data, with their gaps filled from the model, to {path}")
 
 
 @app.command()
@@ -94,19 +170,21 @@ def predict(
         from equirom.roms.files import write
 
         output = output or Path(f"{model.stem}-forecast.npz")
-        listed = _listed(times, float, "--times", "numbers such as 25,30,40")
-        if listed and (until, step) != (None, None):
+        exact = listed(times, float, "--times", "numbers such as 25,30,40")
+        if exact and (until, step) != (None, None):
             raise ValueError("--times already says when to forecast; leave out --until and --step")
         rom = er.load(model)
-        _check_outputs([output], [model, initial])
+        if not isinstance(rom, er.ReducedModel):
+            raise ValueError(
+                f"{model} holds a lifting kernel, not a model; use it with equirom lift --kernel"
+            )
+        check_outputs([output], [model, *inputs.files_in([initial] if initial else [])])
         grid, start = rom.fitted_grid, rom.state
         if initial is not None:
             start = rom.encode(er.read(initial, variable=variable, axes=axes, periodic=grid.periodic))
-        when = (
-            torch.tensor(listed, dtype=torch.float64).unique() if listed else _ahead(rom, start, until, step)
-        )
+        when = torch.tensor(exact, dtype=torch.float64).unique() if exact else _ahead(rom, start, until, step)
         write(output, er.Snapshots(rom.predict(when, start), grid, when))
-        typer.echo(f"Wrote {len(when)} snapshots, t from {when[0]:g} to {when[-1]:g}, to {output}")
+        say(f"Wrote {len(when)} snapshots, t from {when[0]:g} to {when[-1]:g}, to {output}")
 
 
 @app.command()
@@ -125,73 +203,45 @@ def demo(
         past, future = data[: len(data) // 2], data[len(data) // 2 :]
         output.mkdir(parents=True, exist_ok=True)
         write(output / "pulses.npz", past)
-        typer.echo(f"Made {output / 'pulses.npz'}: a steady pulse, and a breathing one that runs against it")
-        rom = _fit_and_save(past, output / "pulses.equirom", output / "pulses-fit.png")
+        say(f"Made {output / 'pulses.npz'}: a steady pulse, and a breathing one that runs against it")
+        rom = _fit_and_save([past], output / "pulses.equirom", output / "pulses-fit.png", None, {}).model
         error = Report(rom, future).error_of(rom.forecast(future.times))
-        typer.echo(f"Forecast of {len(future)} snapshots that the fit never saw: error {error:.2e}")
+        say(f"Forecast of {len(future)} snapshots that the fit never saw: error {error:.2e}")
 
 
-def _fit_and_save(data: "er.Snapshots", output: Path, figure: Path, **options: Any) -> "er.ReducedModel":
-    from equirom.roms.figure import check_format, save_figure
+def _fit_and_save(
+    runs: "Sequence[er.Snapshots]", output: Path, figure: Path, channel: int | None, options: dict[str, Any]
+) -> "Report":
+    from equirom.roms.figure import save_figure
     from equirom.roms.report import Report
 
-    check_format(figure)
-    typer.echo(f"{len(data)} snapshots, t from {data.times[0]:g} to {data.times[-1]:g}, on {data.grid}")
-    rom = er.fit(data, **options)
+    for run in runs:
+        say(f"{len(run)} snapshots, t from {run.times[0]:g} to {run.times[-1]:g}, on {run.grid}")
+    rom = er.fit(runs if len(runs) > 1 else runs[0], **options)
     rom.save(output)
-    report = Report(rom, data)
-    typer.echo(str(report))
-    save_figure(report, figure)
-    typer.echo(f"Saved the model to {output} and the figure to {figure}")
-    return rom
+    report = Report(rom, runs)
+    for line in str(report).split("\n"):
+        say(line)
+    save_figure(report, figure, channel=channel)
+    say(f"Saved the model to {output} and the figure to {figure}")
+    return report
 
 
-def _read(file: Path, variable: str | None, axes: str | None, periodic: str | None) -> "er.Snapshots":
-    flags = _listed(periodic, lambda word: FLAGS[word.lower()], "--periodic", "yes or no, or one per axis")
-    data = er.read(
-        file, variable=variable, axes=axes, periodic=flags[0] if flags and len(flags) == 1 else flags
-    )
-    typer.echo(f"Read {file}, and assumed:")
-    for note in data.notes:
-        typer.echo(f"  {note}")
-    return data
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
 
 
-def _read_poses(file: Path) -> Any:
-    import numpy as np
-
-    try:
-        with file.open("rb") as stream:
-            return np.lib.format.read_array(stream, allow_pickle=False)
-    except (ValueError, EOFError) as error:
-        raise ValueError(
-            f"cannot read --poses {file}; save an array (time, frame, p) with numpy.save"
-        ) from error
+def _numbered(path: Path | None, count: int) -> list[Path]:
+    """Return one output for each trajectory."""
+    if path is None:
+        return []
+    return [path] if count == 1 else [path.with_stem(f"{path.stem}-{i}") for i in range(count)]
 
 
-def _listed(text: str | None, convert: Callable[[str], T], option: str, expected: str) -> list[T] | None:
-    """Return the items of an option that lists them with commas or spaces."""
-    if text is None:
-        return None
-    try:
-        return [convert(word) for word in re.split(r"[,\s]+", text.strip(" ,[]()"))]
-    except (ValueError, KeyError):
-        raise ValueError(f"{option} takes {expected}, got {text!r}") from None
-
-
-def _check_outputs(outputs: list[Path], inputs: list[Path | None]) -> None:
-    """Refuse, before any long work, outputs that cannot be written or would replace another file of this run."""
-    from equirom.groups.storage import writable
-
-    taken = [path.expanduser().resolve() for path in inputs if path]
-    for path in outputs:
-        target = writable(path)
-        if any(
-            target == other or (target.exists() and other.exists() and target.samefile(other))
-            for other in taken
-        ):
-            raise ValueError(f"{path} is already an input or an output of this command; choose another name")
-        taken.append(target)
+def _until(run: "er.Snapshots", until: float) -> "er.Snapshots":
+    if not until >= run.times[0]:
+        raise ValueError(f"--until {until:g} is before the first time, {run.times[0]:g}; raise it")
+    return run[run.times <= until]
 
 
 def _ahead(rom: "er.ReducedModel", start: "er.State", until: float | None, step: float | None) -> "Tensor":

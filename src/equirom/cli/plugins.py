@@ -1,13 +1,12 @@
 """Commands for plugins."""
 
-import json
 import textwrap
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from equirom.cli.application import app, plain_errors
+from equirom.cli.application import app, key_value, plain_errors, say
 
 WIDTH = 100
 
@@ -21,17 +20,17 @@ def list_plugins() -> None:
     known = providers()
     for plugin in installed():
         status = "disabled" if not plugin.enabled else "FAILED" if plugin.failures else "ok"
-        _say(f"{plugin.distribution} {plugin.version} ({plugin.entry}): {status}")
+        say(f"{plugin.distribution} {plugin.version} ({plugin.entry}): {status}")
         for kind in HOOKS:
             if names := ", ".join(p.origin.name for p in plugin.providers if p.kind == kind):
                 for line in textwrap.wrap(f"  {kind}: {names}", WIDTH, subsequent_indent="    "):
-                    _say(line)
+                    say(line)
         for failure in plugin.failures:
-            _say(f"  failure: {failure}")
+            say(f"  failure: {failure}")
         for own in plugin.providers:
             for other in known:
                 if other != own and (other.kind, other.origin.name) == (own.kind, own.origin.name):
-                    _say(f"  clash: {other.full_name} is also a {own.kind}; ask for {own.full_name}")
+                    say(f"  clash: {other.full_name} is also a {own.kind}; ask for {own.full_name}")
 
 
 @app.command()
@@ -52,17 +51,17 @@ def check(
     from equirom.plugins.conformance import subjects
 
     with plain_errors():
-        chosen = subjects(*targets or [], options=dict(map(_option, option or [])))
+        chosen = subjects(*targets or [], options=dict(map(key_value, option or [])))
     reports = []
     for subject in chosen:
         reports.append(report := subject.check())
-        _say(report.summary)
+        say(report.summary)
         # In brief, each check that did not pass gets one line, whichever precisions it concerns.
         brief = {(r.check, r.status): r for r in report.results if r.status != "passed"}
         for result in report.results if verbose or targets else brief.values():
-            _say(f"  {result}")
+            say(f"  {result}")
     passed, failed = sum(r.passed for r in reports), sum(bool(r.having("failed")) for r in reports)
-    _say(f"{passed} passed, {failed} failed, {len(reports) - passed - failed} not checked")
+    say(f"{passed} passed, {failed} failed, {len(reports) - passed - failed} not checked")
     raise typer.Exit(1 if failed or not passed else 0)
 
 
@@ -76,22 +75,6 @@ def new_plugin(
 
     with plain_errors():
         folder = write_plugin(name, into)
-    _say(f"Wrote {folder}. In that folder, run:")
-    _say("  python -m pip install --editable .")
-    _say("  python -m pytest")
-
-
-def _option(text: str) -> tuple[str, Any]:
-    key, equals, value = text.partition("=")
-    if not equals or not key.isidentifier():
-        raise ValueError(f"--option must be KEY=VALUE, such as order=8, got {text!r}")
-    try:
-        return key, json.loads(value)
-    except json.JSONDecodeError:
-        return key, value
-
-
-def _say(line: str) -> None:
-    from equirom.plugins.plugin import printable
-
-    typer.echo(printable(line))
+    say(f"Wrote {folder}. In that folder, run:")
+    say("  python -m pip install --editable .")
+    say("  python -m pytest")
