@@ -144,7 +144,7 @@ def improve(record: Record, affine: AffineFit, options: Options) -> Choice | Non
         trusted = score <= goal or baseline.proven(score)
         if charge < bar and (trusted or Recurrence(fit.operators).reach() <= REACH):
             best, bar = Choice("delays", fit.operators, ["affine", "delays"]), charge
-            if score <= goal and False in options.memories and fit.genuine:
+            if trusted and False in options.memories and fit.genuine:
                 # Only dynamics that need no history can still gain. One trajectory of a linear system obeys
                 # many polynomial equations too, which need not hold anywhere else.
                 degrees = options.degrees if several else [1]

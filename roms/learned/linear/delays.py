@@ -26,6 +26,7 @@ from equirom.roms.learned.record import Record
 AMPLITUDE_TRENDS, PATH_TRENDS = (0, 1, 2), (1, 2, 3, 4)
 HISTORY, GLANCE = 128, 4  # The most rows that a start is fitted to, and that choose its look-alike.
 MOMENTS, ENSEMBLE = 4096, 96  # Training states among which look-alikes are sought, and that span corrections.
+FADING_RATE = 1.0  # Per training span.
 ZOOM = 32  # The factor by which each further look narrows a moment down.
 LEVEL, NOVELTY = 0.1, 0.03  # The expected change of a signal's level, and of its other coefficients.
 PRECISION = 1e-7  # No row is trusted further, so that its round-off is not taken for a change of state.
@@ -41,7 +42,8 @@ class DelayFit(NamedTuple):
     @property
     def genuine(self) -> bool:
         """Whether the signals look like a linear system's. Many fading rates only imitate a nonlinear one."""
-        return int(self.operators["rates"][:, 0].count_nonzero()) <= max(2, self.operators["whiten"].shape[1])
+        fading = int((self.operators["rates"][:, 0].abs() > FADING_RATE).sum())
+        return fading <= max(2, self.operators["whiten"].shape[1])
 
 
 def fit_delays(record: Record, goal: float, bar: float) -> DelayFit | None:
