@@ -170,7 +170,7 @@ class _Run:
     @torch.no_grad()
     def _linearise(self, units: Tensor, later: Array, centre: Tensor) -> tuple[Tensor, Tensor]:
         """Return the rates in `units` and their Jacobian, by differences, `centre` away from the origin."""
-        nudge, size = min(max(self.tolerance, 1e-7), 1e-3), units.shape[1]
+        nudge, size = min(max(self.tolerance, 1e-7), 1e-4), units.shape[1]
         nudges = nudge * torch.eye(size + 1).to(units)[:, None, 1:] * units
         rates = self._rates(later[None].repeat(size + 1, 0), centre + nudges) / units
         return rates[0], ((rates[1:] - rates[0]) / nudge).permute(1, 2, 0).nan_to_num(0, 0, 0)

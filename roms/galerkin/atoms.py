@@ -132,7 +132,8 @@ class ShiftedFrames:
         reference: State,
     ) -> "ShiftedFrames":
         """Return the frames of a basis whose groups all have `directions`."""
-        shapes, slopes = (operator.transform(part) for part in _at_rest(basis, reference, operator.grid))
+        parts = _at_rest(basis, reference, operator.grid)
+        shapes, slopes = operator.transform(torch.cat(parts)).split([len(part) for part in parts])
         owners = torch.arange(len(ranks)).repeat_interleave(torch.tensor(ranks)).to(shapes.device)
         owners = owners.repeat((len(shapes) - 1) // len(owners))
         indices = [

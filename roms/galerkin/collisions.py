@@ -26,6 +26,7 @@ SEARCHED, ANCHORS, TRIED = 512, 64, 3  # Training states that are examined, kept
 PULL = 1e-3  # The weight of the distance from an anchor, relative to that of the field's error.
 PULLED_STEPS, FREE_STEPS = 4, 2
 HORIZON = 2.0  # The training steps over which a smaller residual counts as saved.
+NEGLIGIBLE = 1e-5  # A relative error over that horizon which is not worth a search.
 
 Row = tuple[Tensor, list[Tensor]]
 
@@ -120,9 +121,12 @@ class Collisions:
 
     def revise(self, amplitudes: Tensor, poses: list[Tensor], extras: Extras) -> Row | None:
         """Return a better description of one row's field, or None."""
-        if not self._dependent(amplitudes, poses, extras) or not len((anchors := self._anchors(extras))[0]):
+        if not self._dependent(amplitudes, poses, extras):
             return None
-        field, (sizes, paths) = self.space.fields(amplitudes, poses, extras), self._aligned(anchors, poses)
+        field, drift = self.space.fields(amplitudes, poses, extras), self._drift(amplitudes, poses, extras)
+        if drift <= NEGLIGIBLE * field.norm() or not len((anchors := self._anchors(extras))[0]):
+            return None
+        sizes, paths = self._aligned(anchors, poses)
         with torch.no_grad():
             many = extras.rows([0] * len(sizes))
             misses = [
@@ -136,6 +140,6 @@ class Collisions:
         sizes, paths = self._refined(field, (sizes[tried], [path[tried] for path in paths]), few)
         costs = (self.space.fields(sizes, paths, few) - field).norm(dim=1) + self._drift(sizes, paths, few)
         best = int(costs.nan_to_num(math.inf).argmin())
-        if not costs[best] < self._drift(amplitudes, poses, extras):
+        if not costs[best] < drift:
             return None
         return sizes[best, None], [path[best, None] for path in paths]

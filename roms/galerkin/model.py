@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from numbers import Integral, Real
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -147,7 +149,10 @@ class Galerkin(ReducedModel):
             )
             return as_complex(change) if rows.is_complex() else change, velocities
 
-        if small is not None and len(starts) <= SMALL_BATCH:
+        timed = bool(asked.keys() & {"t", "time"}) or (
+            "inputs" in asked and any(c.driven for c in conditions)
+        )
+        if small is not None and not timed and len(starts) <= SMALL_BATCH:
             amplitudes, poses = Chart(self._groups(), first).state()
             rates = field(first.times[None], amplitudes[None], [pose[None] for pose in poses])[0]
             # The right-hand side may hold tensors that want gradients.
@@ -170,7 +175,7 @@ class Galerkin(ReducedModel):
 
         # A forcing that is still zero gives the steps no warning.
         clocks = [c.times for c in conditions if c.times is not None and "inputs" in asked]
-        clocks += [self.state.times] if asked.keys() - {"parameters"} else []
+        clocks += [self.state.times] if timed else []
         gaps = [float(clock.diff().median()) for clock in clocks if len(clock) > 1]
         paths = integrate(
             field,
@@ -193,6 +198,10 @@ class Galerkin(ReducedModel):
 
     def export(self) -> dict[str, Any]:
         return super().export() | {"weights": self.weights}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave the prepared equations out of copies, which would otherwise share their closures."""
+        return vars(self) | {"_prepared": None}
 
     def _groups(self) -> list[Group]:
         return [self.basis.frame_group(k) for k in range(len(self.state.frame_poses))]
@@ -277,14 +286,14 @@ class Galerkin(ReducedModel):
         tolerance = self.tolerance if precise else max(self.tolerance, SINGLE_TOLERANCE)
         scales = scales if precise else scales._replace(damping=max(scales.damping, SINGLE_DAMPING))
         small = None
-        if precise and self._asked().keys() <= {"parameters"}:
-            small = small_system(space, projection, self._groups(), scales, self._grid)
-        if (
-            small is not None
-            and space is projection
-            and not Check(space, groups, extras, scales)(small) < WANTED
-        ):
-            small = None
+        if precise and not extras.inputs.numel() and not self._asked().keys() & {"t", "time"}:
+            # The check leaves the training states, where rhs may fail. That only rules out the shortcut.
+            with suppress(Exception), np.errstate(all="ignore"):
+                trial = small_system(space, projection, self._groups(), scales, self._grid)
+                if trial and (
+                    space is not projection or Check(space, groups, extras, scales)(trial) < WANTED
+                ):
+                    small = trial
         return _Prepared(projection, scales, tolerance, collisions, small, not obstacle)
 
     def _some_points(self) -> Tensor | None:

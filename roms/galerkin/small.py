@@ -109,7 +109,10 @@ class SmallSystem:
             indices = np.array(list(itertools.combinations_with_replacement(range(count + 1), degree)))
             probes = rng.uniform(-1, 1, (terms + terms // 2 + 8, len(first))) * spreads
             probes[:, 0] = 1
-            design, values = probes[:, indices].prod(-1), _evaluate(sums, probes, count)
+            try:
+                design, values = probes[:, indices].prod(-1), _evaluate(sums, probes, count)
+            except Exception:  # The function may refuse a probe, such as one of negative depth.
+                break
             if not np.isfinite(values).all():
                 break
             norms = np.linalg.norm(design, axis=0)

@@ -266,7 +266,7 @@ class _Correlation:
     ) -> None:
         shape, self.axes = operator.grid.shape, axes
         ranges = [torch.arange(-most, most + 1, device=device) for most in band] * (frames - 1)
-        orders = [own.view(-1, *[1] * (len(ranges) - 1 - i)) for i, own in enumerate(ranges)]
+        orders = [own.view(*[1] * i, -1, *[1] * (len(ranges) - 1 - i)) for i, own in enumerate(ranges)]
         self.orders = [orders[i : i + len(shape)] for i in range(0, len(orders), len(shape))]
         opposite = [-sum(own) for own in zip(*self.orders, strict=True)]
         self.gain = math.prod(
