@@ -21,6 +21,7 @@ Slope = Callable[[Array, Tensor], Tensor]
 STAGES = 5  # Odd, so that one eigenvalue is real. The order is 9 at the end of a step and 5 within it.
 MAX_ITERATIONS = 10
 SETTLED = 0.05  # The error that Newton's method may leave, in tolerances.
+DEFECT, NOISE = 3.0, 1e-4  # The defect that it may leave, unless its corrections are down to noise.
 
 
 class Attempt(NamedTuple):
@@ -78,12 +79,13 @@ class Collocation:
         inverses = torch.linalg.inv_ex(self._roots[:, None, None, None] * eye - jacobian)[0].nan_to_num()
         stages, going, failed = guess, active.copy(), np.zeros_like(active)
         finite, previous = np.ones_like(active), np.full(len(active), np.nan)
+        before = previous
         for iteration in range(1, MAX_ITERATIONS + 1):
             rates = slope(self._points, mix(self._values, stages))
             defects = (rates - mix(self._slopes, stages)) / units
             parts = mix(self._split, defects[:STAGES].to(inverses))
             change = mix(self._join, (inverses @ parts[..., None])[..., 0]).real
-            size = _largest(change)
+            size, defect = _largest(change), _largest(defects[:STAGES])
             ratio = size / previous
             lost = going & (~np.isfinite(size) | ((ratio >= 1) & (size > 1)))
             if lost.any():
@@ -95,12 +97,14 @@ class Collocation:
             # A derivative starts from no guess, so it needs a second pass even where the value does not.
             if iteration > 1 or not stages.requires_grad:
                 left = np.where(ratio < 0.5, ratio / (1 - ratio), 1) * size
-                going &= ~(left < SETTLED)
+                # A Jacobian from near a singularity can shrink the corrections of defects that stay large.
+                sound = (defect * np.fmin(defect / before, 1) < DEFECT) | (size < NOISE)
+                going &= ~((left < SETTLED) & sound)
                 failed |= going & (iteration > 2) & (size * ratio ** (MAX_ITERATIONS - iteration) > 1)
             going &= ~failed
             if not going.any():
                 break
-            previous = size
+            previous, before = size, defect
         with torch.no_grad():
             moved = (jacobian @ mix(self._values[STAGES:], change)[..., None])[..., 0]
             defects = defects[STAGES:] + moved - mix(self._slopes[STAGES:], change)
