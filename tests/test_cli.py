@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from fields import error, pod_error, travelling_pair
+from fields import bell, error, pod_error, travelling_pair, unit
 from matplotlib.image import imread
 from typer.testing import CliRunner
 
@@ -48,9 +48,9 @@ def test_fit_and_predict():
     assert error(np.load("listed.npy"), travelling_pair(np.array([8.0, 9.0])).fields) < 1e-6
 
 
-def test_fit_options():
+def test_fit_options(reports):
     np.save("poses.npy", np.outer(T, [0.75, -0.4])[..., None] % 1)
-    given = "fit", "pair.npz", "--ranks", "1,1", "--until", 0.5, "--poses", "poses.npy", "--figure", "f.svg"
+    given = "fit", "pair.npz", "--ranks", "1,1", "--until", 0.5, "--poses", "poses.npy"
     assert speeds(run(*given)) == [-0.4, 0.75]
     assert speeds(run(*given, "--refine")) == [-0.41, 0.73]
     assert "ranks [3]" in run("fit", "pair.npz", "--basis", "pod", "--max-size", 3, "--periodic", "No")
@@ -64,14 +64,81 @@ def test_two_dimensions_and_awkward_axis_names():
     assert "velocity 0.83 along $\\x$, 0.41 (from" in output
 
 
+@pytest.fixture
+def reports(monkeypatch):
+    """Collects what would be drawn, which takes longer than these fits."""
+    drawn = []
+    monkeypatch.setattr("equirom.roms.figure.save_figure", lambda report, path, channel: drawn.append(report))
+    return drawn
+
+
+def test_several_files_are_a_series_or_trajectories(folder, reports):
+    data, quick = travelling_pair(T[:6]), ("--basis", "pod", "--ranks", 1)
+    (folder / "run").mkdir()
+    for i in range(6):
+        np.savez(f"run/step_{2 * i}", u=data.fields[i].numpy(), x=data.grid.axes[0].numpy())
+    for arguments, stem in ((["run"], "run"), (sorted(folder.glob("run/*")), "step"), (["run/s*"], "step")):
+        assert f"model to {stem}.equirom" in run("fit", *arguments, *quick)
+        assert reports[-1].runs[0].fields.equal(data.fields)
+    write("later.npz", travelling_pair(T[1:9] + 1))
+    assert "separate trajectories" in run("fit", "pair.npz", "later.npz", *quick, "--filled", "whole.nc")
+    assert [len(er.read(f"whole-{i}.nc")) for i in range(2)] == [41, 8]
+    run("fit", "later.npz", "pair.npz", "--series", *quick)
+    assert [len(state) for state in reports[-1].model.states] == [49]
+
+
+def test_a_standing_frame_a_mask_and_the_filled_field(reports):
+    t, x = T[::2], unit(64)
+    truth = bell(x, 0.2 + 0.7 * t, 0.07) + np.outer(np.cos(3 * t), np.sin(2 * np.pi * x))
+    mask = np.random.default_rng(0).random(truth.shape) > 0.2
+    np.savez("masked.npz", u=np.where(mask, truth, 7), x=x, t=t)
+    np.save("mask.npy", mask)
+    options = "--group translation,none --ranks 1,1 --weights mask.npy --no-outliers --periodic yes"
+    output = run("fit", "masked.npz", *options.split(), "--filled", "whole.npy", "--animation", "film.gif")
+    assert speeds(output) == [0.7]
+    assert "rank 1, stands still" in output
+    assert "converged" not in output
+    assert error(np.load("whole.npy"), truth) < 1e-6
+    assert imread("film.gif").ndim == 3
+
+
+def test_an_early_stop_is_said(folder):
+    options = "--ranks 1 --offset --max-iterations 1 --until 0.3 --figure f.svg"
+    output = run("fit", "pair.npz", *options.split())
+    assert "ranks [1] and an offset" in output
+    assert "before it converged" in output
+    assert "before it converged" in (folder / "f.svg").read_text("utf-8")
+
+
+def test_options_reach_the_groups_and_the_basis(monkeypatch):
+    def refuse(data, **options):
+        given.update(options)
+        raise ValueError
+
+    given = {}
+    monkeypatch.setattr(er, "fit", refuse)
+    options = (
+        "--group so2,cyclic --centre 1,-2 --group-option order=3 --components vector,0 --option balance=false"
+    )
+    CliRunner().invoke(app, f"fit pair.npz {options} --outliers".split())
+    assert given["group"][0].centre.tolist() == [1, -2]
+    assert len(given["group"][1].elements) == 3
+    assert (given["components"], given["balance"], given["outliers"]) == (["vector", 0], False, True)
+
+
 def test_demo():
     assert float(run("demo").split()[-1]) < 1e-6
 
 
-def test_kdv_needs_no_options(shared_data):
+def test_kdv_needs_no_options(shared_data, reports):
     output = run("fit", shared_data / "kdv_two_solitons.mat")
     assert "ranks [1, 1]" in output
     assert speeds(output) == pytest.approx([0.5, 1], abs=1e-3)
+
+
+@pytest.fixture(scope="module")
+def trained():
+    return er.fit(travelling_pair(T), basis="pod")
 
 
 @pytest.mark.parametrize(
@@ -89,6 +156,15 @@ def test_kdv_needs_no_options(shared_data):
         ("fit pair.npz -o pair.npz", "already an input"),
         ("fit pair.npz -o absent/model", "does not exist"),
         ("fit pair.npz --figure fit.doc", "picture format"),
+        ("fit bare.npy bare.npy", "--series"),
+        ("fit pair.npz --animation film.mp4", ".gif"),
+        ("fit pair.npz --filled pair.npz", "already an input"),
+        ("fit pair.npz --filled whole.xlsx", ".npz"),
+        ("fit pair.npz --weights bare.npy", "must not be negative"),
+        ("fit pair.npz --channel 1", "from 0 to 0"),
+        ("fit pair.npz --group se2,none --centre 0,0", "takes centre"),
+        ("fit pair.npz --group translation,none", "as many ranks"),
+        ("predict kernel.equirom", "kernel, not a model"),
         ("predict cut.npz", "not an equirom model"),
         ("predict pair.equirom --until 0.5", "after the last known time"),
         ("predict pair.equirom --step 1e-14", "over the limit"),
@@ -96,8 +172,10 @@ def test_kdv_needs_no_options(shared_data):
         ("predict pair.equirom -o out.xlsx", ".npz"),
     ],
 )
-def test_bad_input_is_one_line_and_changes_no_file(folder, arguments, message):
-    er.fit(travelling_pair(T), basis="pod").save("pair.equirom")
+def test_bad_input_is_one_line_and_changes_no_file(folder, trained, arguments, message):
+    trained.save("pair.equirom")
+    er.kernel("cake").save("kernel.equirom")
+    np.save("bare.npy", -np.ones((41, 128)))
     (folder / "cut.npz").write_bytes((folder / "pair.npz").read_bytes()[:999])
     before = {path: path.read_bytes() for path in folder.iterdir()}
     result = CliRunner().invoke(app, arguments.split(), catch_exceptions=False)
