@@ -126,8 +126,8 @@ def trajectories(case: BasisCase) -> float:
 def states(case: BasisCase) -> float:
     """A state has the times of its snapshots, and poses in the basis's group."""
     (basis, state), data = case.fitted, case.part(0)
-    for path in state.frame_poses:
-        basis.group.check(path, "the poses of a frame")
+    for k, path in enumerate(state.frame_poses):
+        basis.frame_group(k).check(path, "the poses of a frame")
     return worst(difference(found.times, data.times) for found in (state, basis.encode(data)))
 
 
@@ -146,6 +146,15 @@ def steerability(case: BasisCase) -> float:
     group, g = basis.group, small_move(basis.group, state)
     expected = group.transform(g, basis.decode(state), case.data.grid)
     return difference(basis.decode(state.moved(group, g)), expected)
+
+
+@CHECKS.add(STEERING)
+def tangents(case: BasisCase) -> float:
+    """An override of tangents agrees with differences of decode."""
+    basis, state = case.fitted
+    if type(basis).tangents is SteerableBasis.tangents:
+        raise NotApplicableError("the basis takes its tangents from differences")
+    return difference(basis.tangents(state[:2]), SteerableBasis.tangents(basis, state[:2]))
 
 
 @CHECKS.add(ROUND_OFF)
