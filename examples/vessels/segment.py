@@ -1,0 +1,124 @@
+"""Segment the vessels of CHASE_DB1 with five small networks: `python examples/vessels/segment.py FOLDER`.
+
+Each network trains for the same processor time on children 1 to 10, and is scored on children 11 to 14. With
+`--validate` it trains on 1 to 8 and is scored on 9 and 10, which is the way to choose settings.
+"""
+
+import argparse
+import math
+from pathlib import Path
+from time import process_time
+
+import torch
+from matplotlib.figure import Figure
+from networks import NETWORKS
+from retinas import SHRINK, Retinas, eyes, label, label_path, picture, read
+from torch import Tensor, nn
+
+from equirom.groups.storage import atomic_path, writable
+
+BATCH, PATCH = 6, 48  # In working pixels.
+RATE, WARM_UP = 0.02, 0.03
+THRESHOLDS = torch.linspace(-2, 2, 17)  # On the logits.
+DEGREES = 45
+
+
+def logits(network: nn.Module, images: Tensor) -> Tensor:
+    return nn.functional.interpolate(network(images), scale_factor=SHRINK, mode="bilinear")
+
+
+def dice(found: Tensor, labels: Tensor) -> Tensor:
+    """Return twice the overlap over the sum of both areas, with the pixels of all images pooled."""
+    return 2 * (found * labels).sum() / (found.sum() + labels.sum()).clamp(min=1)
+
+
+def patches(data: Retinas) -> tuple[Tensor, Tensor]:
+    """Draw patches, mirrored at random and with a random gain on each colour."""
+    images, labels = [], []
+    size = min(PATCH, *data.images.shape[2:])
+    for eye in torch.randint(len(data.images), (BATCH,)):
+        top, left = (int(torch.randint(n - size + 1, ())) for n in data.images.shape[2:])
+        axes = [axis for axis in (1, 2) if torch.rand(()) < 0.5]
+        for parts, whole, k in ((images, data.images, 1), (labels, data.labels, SHRINK)):
+            parts.append(whole[eye, :, k * top : k * (top + size), k * left : k * (left + size)].flip(axes))
+    return torch.stack(images) * (0.2 * torch.randn(BATCH, 3, 1, 1)).exp(), torch.stack(labels).float()
+
+
+def train(network: nn.Module, data: Retinas, seconds: float) -> tuple[int, float]:
+    """Train for `seconds` of processor time, and return the steps and the time that were taken."""
+    optimiser = torch.optim.AdamW(network.parameters(), betas=(0.9, 0.99), weight_decay=0, fused=True)
+    logits(network, patches(data)[0]).sum().backward()  # Compiling on first use is not training.
+    start, steps = process_time(), 0
+    while (done := (process_time() - start) / seconds) < 1:
+        optimiser.param_groups[0]["lr"] = RATE * min(done / WARM_UP, (1 + math.cos(math.pi * done)) / 2)
+        images, labels = patches(data)
+        found = logits(network, images)
+        loss = nn.functional.binary_cross_entropy_with_logits(found, labels) - dice(found.sigmoid(), labels)
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        steps += 1
+    return steps, process_time() - start
+
+
+@torch.no_grad()
+def predict(network: nn.Module, data: Retinas) -> Tensor:
+    return torch.cat([logits(network.eval(), image[None]) for image in data.images])
+
+
+def draw(path: Path, photograph: Path, labels: Tensor, results: dict[str, Tensor]) -> None:
+    """Draw one photograph, and each network's hits in white, misses in blue and false alarms in orange."""
+    palette = torch.tensor([[0, 0, 0], [0.2, 0.6, 1], [1, 0.6, 0], [1, 1, 1]])
+    panels = {photograph.stem: picture(photograph, "RGB")}
+    panels |= {title: palette[labels + 2 * found].numpy() for title, found in results.items()}
+    columns = min(3, len(panels))
+    rows = math.ceil(len(panels) / columns)
+    figure = Figure(figsize=(4 * columns, 4.2 * rows), layout="constrained")
+    for place, (title, panel) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(rows, columns, place, title=title, xticks=[], yticks=[])
+        axes.imshow(panel)
+    figure.supxlabel("white: found    blue: missed    orange: false alarm")
+    with atomic_path(path) as scratch:
+        figure.savefig(scratch, dpi=120)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="holds images/, first_observer/ and second_observer/")
+    parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=list(NETWORKS))
+    parser.add_argument("--seconds", type=float, default=240, help="processor time for training each network")
+    parser.add_argument("--validate", action="store_true", help="leave the test children unread")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--picture", type=Path, default=Path("vessels.png"))
+    options = parser.parse_args(arguments)
+    if not 0 < options.seconds < math.inf:
+        parser.error(f"--seconds must be positive and finite, got {options.seconds}")
+    split, last = (8, 10) if options.validate else (10, 14)
+    try:
+        writable(options.picture)
+        paths = eyes(options.folder, list(range(1, last + 1)))
+    except (FileNotFoundError, ValueError) as error:
+        parser.error(str(error))
+    unseen = paths[2 * split :]
+    training, upright, turned = read(paths[: 2 * split]), read(unseen), read(unseen, DEGREES)
+    second = torch.stack([label(label_path(path, second=True)) for path in unseen])
+    print(f"The two observers agree at Dice {dice(second, upright.labels):.4f}")
+    print(f"{'network':14}{'parameters':>11}{'steps':>7}{'seconds':>9}{'Dice':>8}{f'at {DEGREES}°':>8}")
+
+    results = {}
+    for name in options.networks:
+        torch.manual_seed(options.seed)
+        network = NETWORKS[name]()
+        steps, seconds = train(network, training, options.seconds)
+        fitted = predict(network, training)
+        threshold = max(THRESHOLDS, key=lambda level: dice(fitted > level, training.labels))
+        found = predict(network, upright) > threshold
+        scores = dice(found, upright.labels), dice(predict(network, turned) > threshold, turned.labels)
+        count = sum(parameter.numel() for parameter in network.parameters())
+        print(f"{name:14}{count:11}{steps:7}{seconds:9.0f}{scores[0]:8.4f}{scores[1]:8.4f}", flush=True)
+        results[f"{name}: Dice {scores[0]:.3f} on all eyes"] = found[0, 0]
+    draw(options.picture, unseen[0], upright.labels[0, 0], results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Trainable layers on scores, written once for every discrete point group."""

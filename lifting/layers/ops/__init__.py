@@ -1,0 +1,1 @@
+"""The array operations behind the layers."""

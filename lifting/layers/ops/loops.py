@@ -1,0 +1,138 @@
+"""The compiled loops of dilation and erosion. This module is imported on first use, since numba is slow to load.
+
+Planes are flat and padded, so a tap is a few shifts along one axis whatever the number of space axes. The
+tables are those of `morphology.Reads`. Unsigned indices need no test for wrapping.
+"""
+
+from typing import Any
+
+import numba
+import numpy as np
+
+RUN = 256  # Pixels worked at a time, so that all taps' samples stay in the first cache.
+TOGETHER = 3  # Taps compared for each store of the running best.
+
+compiled: Any = numba.njit(nogil=True, cache=True, fastmath={"contract", "reassoc"})
+index = np.uint64
+
+
+@compiled  # type: ignore[untyped-decorator]
+def _sample(samples: Any, padded: Any, start: Any, shifts: Any, weights: Any, counts: Any) -> None:
+    for t in range(index(len(counts))):
+        if counts[t] == 1:
+            at = index(start + shifts[t, 0])
+            for p in range(index(RUN)):
+                samples[t, p] = padded[at + p]
+            continue
+        for p in range(index(RUN)):
+            samples[t, p] = 0
+        for e in range(0, counts[t], 4):
+            a, b = index(start + shifts[t, e]), index(start + shifts[t, e + 1])
+            c, d = index(start + shifts[t, e + 2]), index(start + shifts[t, e + 3])
+            wa, wb, wc, wd = weights[t, e], weights[t, e + 1], weights[t, e + 2], weights[t, e + 3]
+            for p in range(index(RUN)):
+                samples[t, p] += (
+                    wa * padded[a + p] + wb * padded[b + p] + wc * padded[c + p] + wd * padded[d + p]
+                )
+
+
+@compiled  # type: ignore[untyped-decorator]
+def _compare(best: Any, winner: Any, samples: Any, costs: Any, code: Any) -> None:
+    last = len(costs) - 1
+    for t in range(0, last + 1, TOGETHER):
+        a, b, c = index(t), index(min(t + 1, last)), index(min(t + 2, last))
+        cost_a, cost_b, cost_c = costs[a], costs[b], costs[c]
+        code_a, code_b, code_c = np.int32(code + t), np.int32(code + t + 1), np.int32(code + t + 2)
+        for p in range(index(RUN)):
+            top, who = best[p], winner[p]
+            value = samples[a, p] - cost_a
+            who, top = code_a if value > top else who, value if value > top else top
+            value = samples[b, p] - cost_b
+            who, top = code_b if value > top else who, value if value > top else top
+            value = samples[c, p] - cost_c
+            who, top = code_c if value > top else who, value if value > top else top
+            best[p], winner[p] = top, who
+
+
+@compiled  # type: ignore[untyped-decorator]
+def forward(
+    score: Any,
+    result: Any,
+    winners: Any,
+    channels: Any,
+    costs: Any,
+    sign: Any,
+    sources: Any,
+    spread: Any,
+    inner: Any,
+    shifts: Any,
+    weights: Any,
+    counts: Any,
+) -> None:
+    """Fill `result` and `winners`, both `(item, N, pixel)` like `score`."""
+    planes, neighbours, taps, length = score.shape[1], costs.shape[1], costs.shape[2], len(spread)
+    targets = np.full((planes, neighbours), -1)
+    for i in range(planes):
+        for r in range(neighbours):
+            if sources[i, r] >= 0:
+                targets[sources[i, r], r] = i
+    padded, samples = np.zeros(planes * length + RUN, score.dtype), np.empty((taps, RUN), score.dtype)
+    best, winner = np.empty((planes, RUN), score.dtype), np.empty((planes, RUN), np.int32)
+    for item in range(len(score)):
+        for j in range(planes):
+            plane, room = score[item, j], padded[j * length :]
+            for p in range(index(length)):
+                room[p] = sign * plane[index(spread[p])]
+        done = 0
+        while done < len(inner):
+            start = inner[done]
+            for i in range(planes):
+                at = index(i * length + start)
+                for p in range(index(RUN)):
+                    best[i, p], winner[i, p] = padded[at + p], 0
+            for j in range(planes):
+                _sample(samples, padded, start, shifts[j], weights[j], counts[j])
+                for r in range(neighbours):
+                    target = targets[j, r]
+                    if target >= 0:
+                        _compare(best[target], winner[target], samples, costs[channels[item], r], r * taps)
+            stop = done
+            while stop < len(inner) and inner[stop] < start + RUN:
+                stop += 1
+            for i in range(planes):
+                for p in range(index(done), index(stop)):
+                    at = index(inner[p] - start)
+                    result[item, i, p], winners[item, i, p] = sign * best[i, at], winner[i, at]
+            done = stop
+
+
+@compiled  # type: ignore[untyped-decorator]
+def backward(
+    slope: Any,
+    winners: Any,
+    score_slope: Any,
+    totals: Any,
+    origins: Any,
+    spread: Any,
+    inner: Any,
+    shifts: Any,
+    weights: Any,
+    counts: Any,
+) -> None:
+    """Add `slope` to the pixels of `score_slope` that won, and to the `totals`, `(item, code)`, of their taps."""
+    planes, length = slope.shape[1], len(spread)
+    padded = np.empty(planes * length, slope.dtype)
+    for item in range(len(slope)):
+        padded[:] = 0
+        for i in range(planes):
+            for p in range(index(len(inner))):
+                value, code = slope[item, i, p], index(winners[item, i, p])
+                totals[item, code] += value
+                tap, at = index(origins[i, code]), inner[p]
+                for e in range(index(counts[tap])):
+                    padded[index(at + shifts[tap, e])] += value * weights[tap, e]
+        for j in range(planes):
+            plane, room = score_slope[item, j], padded[j * length :]
+            plane[:] = 0
+            for p in range(index(length)):
+                plane[index(spread[p])] += room[p]
