@@ -90,7 +90,7 @@ def save_animation(
 def _line(axes: Axes, scene: Scene, scale: ScalarMappable) -> Callable[[Tensor, int], list[Artist]]:
     """Return the function that shows one snapshot of a field on a line."""
     (line,) = axes.plot([], [])
-    low, high = float(scale.norm.vmin or 0), float(scale.norm.vmax or 0)
+    low, high = scale.get_clim()
     ends, margin = scene.frames.points(0).aminmax(), (high - low) / 20
     axes.set(xlim=(float(ends.min), float(ends.max)), ylim=(low - margin, high + margin), ylabel="")
 

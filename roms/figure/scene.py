@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,7 +11,8 @@ from matplotlib import colormaps
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
+from matplotlib.collections import Collection
+from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.lines import Line2D
 from torch import Tensor
 
@@ -112,13 +113,30 @@ class Scene:
             values = values.take_along_dim(values.abs().nan_to_num(-1).argmax(3, keepdim=True), 3)[..., 0]
         return values.numpy(force=True)
 
+    def colour_scale(self, values: Array) -> ScalarMappable:
+        """Return a scale that is symmetric about zero for signed values, and otherwise spans their range."""
+        known = values[np.isfinite(values)]
+        low, high = (float(known.min()), float(known.max())) if known.size else (0.0, 0.0)
+        peak = max(-low, high) or 1.0
+        if low < high < -SIGNED * peak or high > low > SIGNED * peak:
+            name, limits = "Greys", (low, high)
+        else:
+            name, limits = ("RdBu_r", (-peak, peak)) if low < -SIGNED * peak else ("Greys", (0.0, peak))
+        # Arrows need a pale ground.
+        shades = (
+            ListedColormap(colormaps["Blues"](np.linspace(0, 0.65)))
+            if self.channel is None
+            else colormaps[name]
+        )
+        return ScalarMappable(Normalize(*limits), shades.with_extremes(bad=UNKNOWN))
+
     def colours(self, layer: Layer, rows: list[int]) -> ScalarMappable:
         """Return a colour scale for these rows of a layer."""
         parts = (
             self.scalar(layer.at(rows[part]))
             for part in chunks(len(rows), self.frames.data.fields[0].numel())
         )
-        return colour_scale(
+        return self.colour_scale(
             np.concatenate([[np.fmin.reduce(x, None), np.fmax.reduce(x, None)] for x in parts])
         )
 
@@ -173,24 +191,23 @@ class Plane:
 
     def __init__(self, axes: Axes, scene: Scene, scale: ScalarMappable, paths: list[int]) -> None:
         self._scene, data = scene, scene.frames.data
-        style = {"cmap": scale.cmap, "norm": scale.norm, "rasterized": True}
+        style: dict[str, Any] = {"cmap": scale.cmap, "norm": scale.norm, "rasterized": True}
         self._arrows = None
+        self._image: Collection
         if data.points is None:
             self._strides = [slice(None, None, 1 + size // MAX_PIXELS) for size in data.space[:2]]
             x, y = (data.grid.axes[i].numpy()[self._strides[i]] for i in scene.order)
-            self._image = axes.pcolormesh(x, y, np.zeros((len(y), len(x))), **style)  # type: ignore[arg-type]
+            self._image = axes.pcolormesh(x, y, np.zeros((len(y), len(x))), **style)
             if scene.channel is None and scene.dim == 2:
                 self._sparse = [slice(size // (2 * ARROWS), None, 1 + size // ARROWS) for size in data.space]
                 places = data.grid.points()[*self._sparse].flatten(0, 1)[:, scene.order].numpy().T
-                longest = float(scale.norm.vmax or 1) * ARROWS / 2.5
+                longest = (scale.get_clim()[1] or 1) * ARROWS / 2.5
                 self._arrows = axes.quiver(
-                    *places, *0 * places, scale=longest, pivot="mid", width=0.006, minlength=0, color="C1"
+                    *places, *0 * places, scale=longest, pivot="mid", width=0.006, minlength=0, color="black"
                 )
         else:
-            count = data.space[0]
-            self._image = axes.scatter(
-                *np.zeros((3, count))[:2], min(40, 2e4 / count), np.zeros(count), **style
-            )  # type: ignore[assignment,arg-type]
+            zeros = np.zeros(data.space[0])
+            self._image = axes.scatter(zeros, zeros, s=min(40, 2e4 / len(zeros)), c=zeros, **style)
         self._needles: dict[int, Line2D] = {}
         for k in paths:
             scene.draw_path(axes, k, 0.8)
@@ -212,7 +229,9 @@ class Plane:
         if self._arrows is None:
             return [self._image, *self._lines]
         self._arrows.set_UVC(
-            *fields[0, :, *self._sparse].real.flatten(1).numpy(force=True)[list(scene.order)]
+            *fields[0, :, self._sparse[0], self._sparse[1]]
+            .real.flatten(1)
+            .numpy(force=True)[list(scene.order)]
         )
         return [self._image, self._arrows, *self._lines]
 
@@ -220,15 +239,3 @@ class Plane:
 def colour(k: int) -> str:
     """Return the colour of frame `k`."""
     return ("C2", "C4", "C9", "C8", "C6", "C5")[k % 6]
-
-
-def colour_scale(values: Array) -> ScalarMappable:
-    """Return a scale that is symmetric about zero for signed values, and otherwise spans their range."""
-    known = values[np.isfinite(values)]
-    low, high = (float(known.min()), float(known.max())) if known.size else (0.0, 0.0)
-    peak = max(-low, high) or 1.0
-    if low < high < -SIGNED * peak or high > low > SIGNED * peak:
-        name, limits = "Greys", (low, high)
-    else:
-        name, limits = ("RdBu_r", (-peak, peak)) if low < -SIGNED * peak else ("Greys", (0.0, peak))
-    return ScalarMappable(Normalize(*limits), colormaps[name].with_extremes(bad=UNKNOWN))

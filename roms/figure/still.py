@@ -12,7 +12,7 @@ from matplotlib.ticker import LogFormatter, MaxNLocator
 from torch import Tensor
 
 from equirom.groups.storage import atomic_path
-from equirom.roms.figure.scene import MAX_FRAMES, MAX_PIXELS, Layer, Plane, Scene, colour, colour_scale
+from equirom.roms.figure.scene import MAX_FRAMES, MAX_PIXELS, Layer, Plane, Scene, colour
 from equirom.roms.report import Report
 
 MAX_LINES = 6  # Modes of each frame that stay legible.
@@ -86,7 +86,7 @@ def _histories(figure: SubFigure, scene: Scene) -> None:
     times = data.times[rows].numpy()
     for axes, layer in zip(figure.subplots(1, len(layers), sharey=True), layers, strict=True):
         values = scene.scalar(layer.at(rows))[:, columns]
-        scale = colour_scale(values)
+        scale = scene.colour_scale(values)
         if data.points is None:
             x = data.grid.axes[0].numpy()[columns]
             axes.pcolormesh(x, times, values, cmap=scale.cmap, norm=scale.norm, rasterized=True)
@@ -118,7 +118,7 @@ def _snapshots(figure: SubFigure, scene: Scene) -> None:
 
 def _column(panels: list[Axes], scene: Scene, layer: Layer, rows: list[int]) -> None:
     fields = layer.at(rows)
-    scale = colour_scale(scene.scalar(fields))
+    scale = scene.colour_scale(scene.scalar(fields))
     for i, (axes, row) in enumerate(zip(panels, rows, strict=True)):
         Plane(axes, scene, scale, layer.paths).show(fields[i : i + 1], row)
         scene.label(axes)
@@ -176,7 +176,7 @@ def _mode(axes: Axes, scene: Scene, k: int, j: int, modes: Tensor) -> None:
     owner = f"of frame {k} at t = {frames.state.times[row]:.6g}" * bool(len(frames))
     scene.label(axes)
     if scene.dim > 1:
-        Plane(axes, scene, colour_scale(scene.scalar(modes[j : j + 1])), []).show(modes[j : j + 1], row)
+        Plane(axes, scene, scene.colour_scale(scene.scalar(modes[j : j + 1])), []).show(modes[j : j + 1], row)
         axes.set_title(f"Mode {j} {owner}", fontsize="medium")
         return
     x, order = frames.points(row)[:, 0].sort()

@@ -64,7 +64,12 @@ def _snapshot(table: Table, labels: Sequence[str] | None) -> Contents:
             keys = dict(zip(keys, labels or "xyz", strict=False))
         if keys:
             return _long(table, keys, [])
-        if names:
+        numeric = [bool(re.fullmatch(NUMBER, name)) for name in names if name]
+        if any(numeric) and not all(numeric):
+            raise ValueError(
+                f"the row above line {table.lines[0]}, {names}, mixes numbers and text; correct it"
+            )
+        if names and not any(numeric):
             return Contents({name: Variable.of(table.numbers(i)) for i, name in enumerate(names) if name})
     if width == 1:
         return Contents({"u": Variable.of(table.numbers(0))})

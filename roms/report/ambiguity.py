@@ -106,6 +106,7 @@ def _overlaps(frames: Frames) -> Tensor:
     for part in chunks(len(picks), size // 4):
         tangents = frames.weighed(frames.basis.tangents(state[picks[part]]), picks[part])
         tangents = tangents.to(torch.promote_types(tangents.dtype, torch.float64))
+        tangents = tangents / tangents.abs().amax(2, keepdim=True).clamp_min(1e-300)
         grams.append((tangents.conj() @ tangents.mT).real.cpu())
     gram = torch.cat(grams)
     lengths = gram.diagonal(dim1=1, dim2=2).sqrt().clamp_min(1e-150)

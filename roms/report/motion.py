@@ -62,7 +62,7 @@ class Track:
         steps = turns @ torch.cat([turns[:1], turns[:-1]]).mT
         planes = {2: [(1, 0)], 3: [(2, 1), (0, 2), (1, 0)]}.get(dim, [])
         if not planes:
-            return steps.new_zeros(len(steps), 0)
+            return self.positions[:, :0]
         sines = torch.stack([steps[:, i, j] - steps[:, j, i] for i, j in planes], 1) / 2
         cosines = (steps.diagonal(dim1=1, dim2=2).sum(1, keepdim=True) - dim + 2) / 2
         sizes = sines.norm(dim=1, keepdim=True)
@@ -103,6 +103,8 @@ class Track:
         ).max()
         if strain > STRAINED:
             parts.append(f"is stretched by up to {strain:.3g} to 1")
+        if flips := int(torch.linalg.det(self.jacobians).sign().diff().count_nonzero()):
+            parts.append(f"is mirrored {flips} time{'s' * (flips > 1)}")
         return "; ".join(parts) or "stands still"
 
 

@@ -163,7 +163,7 @@ class Report:
         if self._samples is None or any(run.weights is not None for run in self._samples):
             return None
         matrix, _ = snapshot_matrix(self._samples)
-        total = matrix.norm().clamp_min(1e-300)
+        total = float(matrix.norm()) or 1.0
         matrix = matrix - matrix.mean(0) if self._offset else matrix
         return tail_energies(matrix, *leading_svd(matrix, self._most)).sqrt() / total
 

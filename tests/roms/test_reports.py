@@ -113,8 +113,11 @@ def test_turning_in_space():
     assert len(draw(report).axes) > 9
 
 
-def test_crossing_frames_coincide_only_where_they_meet():
-    ambiguity = report_of([line(0.2, 0.6), line(0.8, -0.6)], LINE).ambiguities[0]
+@pytest.mark.parametrize("size", [1, 1e-200])
+def test_crossing_frames_coincide_only_where_they_meet(size):
+    ambiguity = report_of(
+        [line(0.2, 0.6), line(0.8, -0.6)], LINE, amplitudes=np.full((21, 2), size)
+    ).ambiguities[0]
     # Gaussians at a distance d, with their derivatives: the oracle is a QR of the closed forms.
     x, expected = LINE.axes[0].numpy(), []
     for t in T:

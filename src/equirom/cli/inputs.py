@@ -36,7 +36,7 @@ def files_in(sources: list[Source]) -> list[Path]:
     """Return all files that these lists, folders and patterns stand for."""
     from equirom.roms.files.series import members
 
-    return [Path(file) for source in sources for file in members(source, []) or [source]]  # type: ignore[arg-type]
+    return [Path(file) for source in sources for file in members(source, []) or [source]]
 
 
 def stem_of(sources: list[Source]) -> str:

@@ -151,11 +151,20 @@ def test_tables_of_one_snapshot(tmp_path, truth, text):
     assert "left out README.txt" in data.notes[0]
 
 
+def test_text_in_a_table_of_one_snapshot(tmp_path):
+    (tmp_path / "u0.csv").write_text("x,u\n#DIV/0!,0\n1,2\n2,5\n3,4\n")
+    with pytest.raises(ValueError, match="DIV/0"):
+        read(tmp_path)
+
+
 def test_pictures(tmp_path):
     pixels = (30 * PLANE[:3] + 160).astype(np.uint8)
     for i, frame in enumerate(pixels):
         Image.fromarray(frame).save(tmp_path / f"frame{i}.png")
     assert_allclose(read(tmp_path).fields, pixels / 255, rtol=1e-6)
+    first, *rest = map(Image.fromarray, pixels)
+    first.save(tmp_path / "stack.tif", save_all=True, append_images=rest)
+    assert_allclose(read(tmp_path / "stack.tif").fields, pixels / 255, rtol=1e-6)
 
 
 def test_files_of_several_snapshots_each_with_its_own_epoch(tmp_path):
