@@ -76,8 +76,8 @@ def lifted_network(block: Callable[..., nn.Module], width: int, fixed: bool) -> 
 
 NETWORKS: dict[str, Callable[[], nn.Module]] = {
     "cnn": plain_network,
-    "gcnn-learned": partial(lifted_network, group_block, 8, fixed=False),
-    "gcnn-cake": partial(lifted_network, group_block, 8, fixed=True),
+    "gcnn-learned": partial(lifted_network, group_block, 9, fixed=False),
+    "gcnn-cake": partial(lifted_network, group_block, 9, fixed=True),
     "pde-learned": partial(lifted_network, pde_block, 8, fixed=False),
     "pde-cake": partial(lifted_network, pde_block, 8, fixed=True),
 }

@@ -9,14 +9,14 @@ from PIL import Image
 from scipy import ndimage
 from torch import Tensor
 
-SHRINK = 3  # Networks work at a third of the resolution, and their logits are enlarged again.
+SHRINK = 4  # Networks work at a quarter of the resolution, and their logits are enlarged again.
 MULTIPLE = 4 * SHRINK  # Sizes must stay even through two poolings.
 DARK = 12  # Red values below this, of 255, lie outside the field of view.
-BACKGROUND, CONTRAST = 8.0, 24.0  # The widths in working pixels over which the mean and the spread are taken.
+BACKGROUND, CONTRAST = 8.0, 18.0  # The widths in working pixels over which the mean and the spread are taken.
 
 
 class Retinas(NamedTuple):
-    """Prepared photographs `(n, 3, h, w)` and the first observer's labels `(n, 1, 3h, 3w)`."""
+    """Prepared photographs `(n, 3, h, w)` and the first observer's labels `(n, 1, 4h, 4w)`."""
 
     images: Tensor
     labels: Tensor

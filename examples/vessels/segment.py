@@ -17,9 +17,10 @@ from torch import Tensor, nn
 
 from equirom.groups.storage import atomic_path, writable
 
-BATCH, PATCH = 6, 48  # In working pixels.
+BATCH, PATCH = 4, 36  # In working pixels.
 RATE, WARM_UP = 0.02, 0.03
 THRESHOLDS = torch.linspace(-2, 2, 17)  # On the logits.
+THINNING = 3  # The threshold is chosen on every third training image.
 DEGREES = 45
 
 
@@ -32,12 +33,13 @@ def dice(found: Tensor, labels: Tensor) -> Tensor:
     return 2 * (found * labels).sum() / (found.sum() + labels.sum()).clamp(min=1)
 
 
-def patches(data: Retinas) -> tuple[Tensor, Tensor]:
-    """Draw patches, mirrored at random and with a random gain on each colour."""
+def patches(data: Retinas, vessels: Tensor) -> tuple[Tensor, Tensor]:
+    """Draw patches that hold a vessel, mirrored at random and with a random gain on each colour."""
     images, labels = [], []
     size = min(PATCH, *data.images.shape[2:])
-    for eye in torch.randint(len(data.images), (BATCH,)):
-        top, left = (int(torch.randint(n - size + 1, ())) for n in data.images.shape[2:])
+    for eye, _, *place in vessels[torch.randint(len(vessels), (BATCH,))].tolist():
+        starts = (index // SHRINK - int(torch.randint(size, ())) for index in place)
+        top, left = (min(max(0, i), n - size) for i, n in zip(starts, data.images.shape[2:], strict=True))
         axes = [axis for axis in (1, 2) if torch.rand(()) < 0.5]
         for parts, whole, k in ((images, data.images, 1), (labels, data.labels, SHRINK)):
             parts.append(whole[eye, :, k * top : k * (top + size), k * left : k * (left + size)].flip(axes))
@@ -46,12 +48,13 @@ def patches(data: Retinas) -> tuple[Tensor, Tensor]:
 
 def train(network: nn.Module, data: Retinas, seconds: float) -> tuple[int, float]:
     """Train for `seconds` of processor time, and return the steps and the time that were taken."""
+    vessels = data.labels.nonzero()
     optimiser = torch.optim.AdamW(network.parameters(), betas=(0.9, 0.99), weight_decay=0, fused=True)
-    logits(network, patches(data)[0]).sum().backward()  # Compiling on first use is not training.
+    logits(network, patches(data, vessels)[0]).sum().backward()  # Compiling on first use is not training.
     start, steps = process_time(), 0
     while (done := (process_time() - start) / seconds) < 1:
         optimiser.param_groups[0]["lr"] = RATE * min(done / WARM_UP, (1 + math.cos(math.pi * done)) / 2)
-        images, labels = patches(data)
+        images, labels = patches(data, vessels)
         found = logits(network, images)
         loss = nn.functional.binary_cross_entropy_with_logits(found, labels) - dice(found.sigmoid(), labels)
         optimiser.zero_grad()
@@ -64,6 +67,11 @@ def train(network: nn.Module, data: Retinas, seconds: float) -> tuple[int, float
 @torch.no_grad()
 def predict(network: nn.Module, data: Retinas) -> Tensor:
     return torch.cat([logits(network.eval(), image[None]) for image in data.images])
+
+
+def best_threshold(network: nn.Module, data: Retinas) -> Tensor:
+    found = predict(network, data)
+    return max(THRESHOLDS, key=lambda level: dice(found > level, data.labels))
 
 
 def draw(path: Path, photograph: Path, labels: Tensor, results: dict[str, Tensor]) -> None:
@@ -110,8 +118,7 @@ def main(arguments: list[str] | None = None) -> None:
         torch.manual_seed(options.seed)
         network = NETWORKS[name]()
         steps, seconds = train(network, training, options.seconds)
-        fitted = predict(network, training)
-        threshold = max(THRESHOLDS, key=lambda level: dice(fitted > level, training.labels))
+        threshold = best_threshold(network, Retinas(*(part[::THINNING] for part in training)))
         found = predict(network, upright) > threshold
         scores = dice(found, upright.labels), dice(predict(network, turned) > threshold, turned.labels)
         count = sum(parameter.numel() for parameter in network.parameters())

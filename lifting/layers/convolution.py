@@ -10,7 +10,8 @@ from torch.nn import Parameter
 from equirom.groups import DiscreteSubgroup
 from equirom.groups.tensors import as_count
 from equirom.lifting.layers.base import Layer, Tables, as_flag
-from equirom.lifting.layers.ops.correlation import correlate, correlate_planes, mix
+from equirom.lifting.layers.ops.correlation import correlate, correlate_planes
+from equirom.lifting.layers.ops.plain import mix
 from equirom.lifting.layers.stencils import Band, Stencils, as_size, steerable_basis
 from equirom.lifting.options import as_whole
 

@@ -17,8 +17,9 @@ from equirom.groups import DiscreteSubgroup
 from equirom.groups.tensors import as_count
 from equirom.lifting.layers.base import Layer, Tables, as_flag, autocasting
 from equirom.lifting.layers.fibre import SAME, Chart, interpolation, plane_weights
-from equirom.lifting.layers.ops.correlation import convolve, extend, mix
+from equirom.lifting.layers.ops.correlation import slide
 from equirom.lifting.layers.ops.morphology import morphology
+from equirom.lifting.layers.ops.plain import extend, mix
 from equirom.lifting.layers.pooling import ScoreNorm
 from equirom.lifting.layers.stencils import Band, Stencils, as_size, ball, cubic, outer
 from equirom.lifting.options import as_number
@@ -104,9 +105,8 @@ class Convection(Evolution):
         first, factors = cubic(shifts.flatten(0, 1))
         indices = [first[:, a, None] + torch.arange(n + 3, device=score.device) for a, n in enumerate(space)]
         kernels = outer(list(factors.unbind(1))).view(-1, 1, *[4] * dim)
-        return convolve(extend(turned.flatten(1, 2).unflatten(2, space), indices), kernels).reshape(
-            score.shape
-        )
+        windows = extend(turned.flatten(1, 2).unflatten(2, space), indices)
+        return slide(windows, kernels, [0] * dim).reshape(score.shape)
 
 
 class Spreading(Evolution):
@@ -183,13 +183,13 @@ class Diffusion(Spreading):
     def _evolve(self, score: Tensor, coefficients: Tensor) -> Tensor:
         weights, sources = (-self._squares(coefficients)).exp(), self.tables["sources"]
         shares = (sources >= 0) / (weights.sum(-1)[:, None] * (sources >= 0)).sum(-1, keepdim=True)
-        padded = {id(band): self._padded(score, band) for band in self.stencils.bands}
+        padded = {band: self._padded(score, band) for band in self.stencils.bands}
         total = torch.zeros_like(score)
         for r in range(sources.shape[1]):
 
             def respond(band: Band, r: int = r) -> Tensor:
                 kernels = torch.tensordot(weights[:, r], band["stencils"], ([1], [1]))
-                blurred = convolve(padded[id(band)], kernels.flatten(0, 1)[:, None], step=band.step)
+                blurred = slide(padded[band], kernels.flatten(0, 1)[:, None], [0] * self.dim, band.step)
                 return blurred.unflatten(1, kernels.shape[:2])
 
             blurred = self.stencils(respond).index_select(2, sources[:, r].clamp(min=0))

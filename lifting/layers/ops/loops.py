@@ -1,7 +1,7 @@
-"""The compiled loops of dilation and erosion. This module is imported on first use, since numba is slow to load.
+"""The layers' compiled loops. This module is imported on first use, since numba is slow to load.
 
 Planes are flat and padded, so a tap is a few shifts along one axis whatever the number of space axes. The
-tables are those of `morphology.Reads`. Unsigned indices need no test for wrapping.
+tables of dilation and erosion are those of `morphology.Reads`. Unsigned indices need no test for wrapping.
 """
 
 from typing import Any
@@ -10,6 +10,7 @@ import numba
 import numpy as np
 
 RUN = 256  # Pixels worked at a time, so that all taps' samples stay in the first cache.
+SUMMED = 2048  # Pixels summed at a time, which keeps them in cache and bounds the rounding.
 TOGETHER = 3  # Taps compared for each store of the running best.
 
 compiled: Any = numba.njit(nogil=True, cache=True, fastmath={"contract", "reassoc"})
@@ -136,3 +137,38 @@ def backward(
             plane[:] = 0
             for p in range(index(length)):
                 plane[index(spread[p])] += room[p]
+
+
+@compiled  # type: ignore[untyped-decorator]
+def _lay_out(plane: Any, starts: Any, room: Any) -> None:
+    width = index(len(plane) // len(starts))
+    for row in range(index(len(starts))):
+        at = index(starts[row])
+        for p in range(width):
+            room[at + p] = plane[row * width + p]
+
+
+@compiled  # type: ignore[untyped-decorator]
+def lagged_products(
+    values: Any, slope: Any, sums: Any, rows: Any, slope_rows: Any, lags: Any, length: Any
+) -> None:
+    """Fill `sums`, `(item, lag)`, with `Σ_p slope[p] values[p + lag]`, where `p` counts places of a padded plane."""
+    padded, spaced = np.zeros(length, values.dtype), np.zeros(length, values.dtype)
+    span, last, zero = length - lags[-1], len(lags) - 1, padded[0]
+    for item in range(len(values)):
+        _lay_out(values[item], rows, padded)
+        _lay_out(slope[item], slope_rows, spaced)
+        sums[item] = 0
+        for start in range(0, span, SUMMED):
+            for t in range(0, last + 1, 4):
+                a, b = index(lags[t]), index(lags[min(t + 1, last)])
+                c, d = index(lags[min(t + 2, last)]), index(lags[min(t + 3, last)])
+                sum_a = sum_b = sum_c = sum_d = zero
+                for p in range(index(start), index(min(start + SUMMED, span))):
+                    sum_a += spaced[p] * padded[a + p]
+                    sum_b += spaced[p] * padded[b + p]
+                    sum_c += spaced[p] * padded[c + p]
+                    sum_d += spaced[p] * padded[d + p]
+                for k, total in enumerate((sum_a, sum_b, sum_c, sum_d)):
+                    if t + k <= last:
+                        sums[item, t + k] += total

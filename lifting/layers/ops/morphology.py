@@ -5,18 +5,15 @@ processor runs compiled loops, and any other device the same steps in torch.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from equirom.lifting.layers.ops.correlation import flat_indices
+from equirom.lifting.layers.ops.plain import flat_indices, run_rows
 from equirom.lifting.layers.stencils import cubic, lattice, outer
 from equirom.lifting.transform.memory import empty
-
-WORTH_THREADS = 1 << 15  # Entries of the score.
 
 
 class Reads(NamedTuple):
@@ -104,21 +101,6 @@ morphology = torch.library.custom_op("equirom::morphology", portable, mutates_ar
 slopes = torch.library.custom_op("equirom::morphology_slopes", portable_slopes, mutates_args=())
 
 
-def _run(loop: Callable[..., None], own: Sequence[Tensor], shared: Sequence[Tensor]) -> None:
-    """Call `loop` on the rows of `own`, split among torch's number of threads."""
-    workers = torch.get_num_threads() if own[0].numel() > WORTH_THREADS else 1
-    arrays = [x.contiguous().numpy(force=True)[()] for x in shared]
-
-    def run(*parts: Tensor) -> None:
-        loop(*(x.numpy(force=True) for x in parts), *arrays)
-
-    if workers == 1:
-        run(*own)
-    else:
-        with ThreadPoolExecutor(workers) as pool:
-            list(pool.map(run, *(x.tensor_split(workers) for x in own)))
-
-
 def _items(score: Tensor) -> Tensor:
     return score.contiguous().flatten(3).flatten(0, 1)
 
@@ -129,7 +111,7 @@ def _(score: Tensor, costs: Tensor, offsets: Tensor, sources: Tensor, sign: int)
 
     result, winners = (empty(score.shape, dtype, score.device) for dtype in (score.dtype, torch.int32))
     own = [*map(_items, (score, result, winners)), torch.arange(score.shape[1]).repeat(len(score))]
-    _run(forward, own, [costs, score.new_tensor(sign), sources, *_reads(offsets, score.shape[3:])])
+    run_rows(forward, own, [costs, score.new_tensor(sign), sources, *_reads(offsets, score.shape[3:])])
     return result, winners
 
 
@@ -141,7 +123,7 @@ def _(slope: Tensor, winners: Tensor, offsets: Tensor, sources: Tensor) -> tuple
     score_slope = empty(slope.shape, slope.dtype, slope.device)
     totals = slope.new_zeros(*slope.shape[:2], sources.shape[1], offsets.shape[1], dtype=torch.float64)
     own = [*map(_items, (slope, winners, score_slope)), totals.flatten(2).flatten(0, 1)]
-    _run(backward, own, [origins, *reads[:2], *(table.flatten(0, 1) for table in reads[2:])])
+    run_rows(backward, own, [origins, *reads[:2], *(table.flatten(0, 1) for table in reads[2:])])
     return score_slope, totals.sum(0).to(slope.dtype)
 
 

@@ -29,13 +29,11 @@ TRANSFORM_COST = 8  # A transform costs as much as this many channels for each s
 
 
 def worth_tiles(values: Tensor, kernel: Tensor) -> bool:
-    """Tell whether `tiled` is faster than torch's own route. Accelerators have such routes built in."""
+    """Tell whether `tiled` is faster than torch's own route on a processor."""
     sizes = kernel.shape[2:]
     taps, block = math.prod(sizes), 4 * math.prod(kernel.shape[:2]) * math.prod([3 * k for k in sizes[1:]])
     return (
-        values.device.type == "cpu"
-        and values.dtype in (torch.float32, torch.float64)
-        and min(kernel.shape[0], kernel.shape[1]) >= MIN_CHANNELS
+        min(kernel.shape[0], kernel.shape[1]) >= MIN_CHANNELS
         and taps >= MIN_TAPS
         and block <= MAX_BLOCK
         and values.numel() >= MIN_POINTS_PER_TAP * taps * values.shape[1]

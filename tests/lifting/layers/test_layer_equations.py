@@ -23,7 +23,7 @@ from equirom.lifting import (
     Project,
     ScoreNorm,
 )
-from equirom.lifting.layers.ops import correlation, morphology, tiles
+from equirom.lifting.layers.ops import correlation, depthwise, morphology, plain, tiles
 from equirom.lifting.layers.stencils import ball, steerable_basis
 
 C4, C8 = er.groups.Cyclic(4), er.groups.Cyclic(8)
@@ -72,21 +72,34 @@ def test_the_basis_is_orthonormal_and_steerable(size, degree):
     assert gap(basis.T @ (basis @ harmonic), harmonic) < 1e-12 * harmonic.norm()
 
 
-@given(st.lists(st.tuples(st.integers(1, 14), st.sampled_from([1, 3, 5])), min_size=1, max_size=3))
-def test_tiles_give_torchs_convolution_and_its_gradients(axes):
-    space, sizes = zip(*axes, strict=True)
-    values = torch.randn(2, 2, *space, dtype=torch.float64, requires_grad=True)
-    kernel = torch.randn(3, 2, *sizes, dtype=torch.float64, requires_grad=True)
-    results = []
-    for result in (
-        tiles.tiled(values, kernel),
-        correlation.convolve(values, kernel, 1, [k // 2 for k in sizes]),
-    ):
-        first = torch.autograd.grad(result.sin().sum(), (values, kernel), create_graph=True)
-        second = torch.autograd.grad(first[0].sin().sum() + first[1].sin().sum(), (values, kernel))
+def assert_same_to_second_order(route, oracle, shapes):
+    inputs, results = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes], []
+    for result in (route(*inputs), oracle(*inputs)):
+        first = torch.autograd.grad(result.sin().sum(), inputs, create_graph=True)
+        second = torch.autograd.grad(first[0].sin().sum() + first[1].sin().sum(), inputs)
         results.append([result, *first, *second])
     for found, expected in zip(*results, strict=True):
         assert gap(found, expected) < 1e-9 * (1 + expected.norm())
+
+
+@given(st.lists(st.tuples(st.integers(1, 14), st.sampled_from([1, 3, 5])), min_size=1, max_size=3))
+def test_tiles_give_torchs_convolution_and_its_gradients(axes):
+    space, sizes = zip(*axes, strict=True)
+    assert_same_to_second_order(
+        tiles.tiled,
+        lambda values, kernel: plain.convolve(values, kernel, 1, [k // 2 for k in sizes]),
+        [(2, 2, *space), (3, 2, *sizes)],
+    )
+
+
+@given(st.lists(st.tuples(st.integers(7, 9), st.integers(1, 4)), min_size=1, max_size=3), st.integers(1, 2))
+def test_depthwise_gradients_are_torchs(axes, step):
+    (space, sizes), padding = zip(*axes, strict=True), [step * (k // 3) for _, k in axes]
+    assert_same_to_second_order(
+        lambda values, kernel: depthwise.depthwise(values, kernel, padding, step),
+        lambda values, kernel: plain.convolve(values, kernel, 1, padding, step),
+        [(2, 2, *space), (2, 1, *sizes)],
+    )
 
 
 @torch.no_grad()
@@ -100,9 +113,9 @@ def test_a_wide_layer_takes_tiles_and_loses_nothing(monkeypatch):
 
 
 def test_strides_pools_and_projections_take_the_stated_values():
-    score, strided, plain = torch.randn(1, 1, 4, 6, 5), GroupConv(C4, 1, 1, stride=2), GroupConv(C4, 1, 1)
-    plain.load_state_dict(strided.state_dict())
-    assert gap(strided(score), plain(score)[..., ::2].unflatten(3, (3, 2)).mean(4)) < 1e-6
+    score, strided, dense = torch.randn(1, 1, 4, 6, 5), GroupConv(C4, 1, 1, stride=2), GroupConv(C4, 1, 1)
+    dense.load_state_dict(strided.state_dict())
+    assert gap(strided(score), dense(score)[..., ::2].unflatten(3, (3, 2)).mean(4)) < 1e-6
     for mode, reduce in (("max", torch.amax), ("mean", torch.mean)):
         blocks = [[score[..., i : i + 2, max(j - 1, 0) : j + 2] for j in (0, 2, 4)] for i in (0, 2, 4)]
         expected = torch.stack([torch.stack([reduce(b, (3, 4)) for b in row], -1) for row in blocks], -2)
@@ -246,7 +259,7 @@ def test_gradients_match_differences(kind):
     ],
 )
 def test_the_route_for_other_devices_agrees_with_the_compiled_one(group, space, sign, monkeypatch):
-    monkeypatch.setattr(morphology, "WORTH_THREADS", 0)
+    monkeypatch.setattr(plain, "WORTH_THREADS", 0)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     tables = Dilation(group, 2, 3).double().tables
     geometry = tables["offsets"], tables["sources"]

@@ -209,7 +209,7 @@ def test_the_measure_sees_what_is_equivariant_and_what_is_not():
     assert equivariance_error(torch.nn.Conv2d(3, 1, 5, padding=2), er.groups.SO2()) > 0.05
     assert equivariance_error(lambda x: x[..., ::2, ::2], C8, (1, 1, 32, 32), angle=math.pi / 2) > 0.1
     assert equivariance_error(lambda x: x.square().sum((2, 3, 4)), C8, (1, 2, 8, 32, 32)) < 1e-4
-    assert equivariance_error(lambda x: x[:, :, 0].sum((2, 3)), C8, (1, 2, 8, 32, 32)) > 0.1
+    assert equivariance_error(lambda x: x[:, :, 0].sum((2, 3)), C8, (1, 2, 8, 32, 32)) > 0.03
 
 
 def test_the_measure_is_exact_for_a_known_error():

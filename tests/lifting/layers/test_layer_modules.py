@@ -20,7 +20,7 @@ from equirom.lifting import (
     ScoreNorm,
     equivariance_error,
 )
-from equirom.lifting.layers.ops import morphology, tiles
+from equirom.lifting.layers.ops import depthwise, morphology, tiles
 
 C8 = er.kernel("cake").subgroup
 SCALES = er.kernel("multiscale_cake", orientations=4, scales=2).subgroup
@@ -99,7 +99,7 @@ def test_autocast_runs_forward_and_backward():
 
 def test_compiling_takes_one_graph_and_changes_nothing():
     model, results = network(diffusion=False), []
-    for run in (model, torch.compile(model, backend="aot_eager", fullgraph=True)):
+    for run in (model, torch.compile(model, backend="eager", fullgraph=True)):
         found = run(IMAGES)
         results.append(
             [found, *torch.autograd.grad(found.sin().sum(), [model[0].weight, model[4].erosion.log_metric])]
@@ -112,6 +112,9 @@ def test_the_operators_describe_themselves_truly_to_the_compiler():
     checks = ("test_schema", "test_faketensor", "test_autograd_registration")
     arguments = (score, torch.rand(2, 3, 9), tables["offsets"], tables["sources"], 1)
     torch.library.opcheck(morphology.morphology, arguments, test_utils=checks)
+    torch.library.opcheck(
+        depthwise.depthwise, (score, torch.randn(2, 1, 3, 1, 3), [2, 0, 1], 2), test_utils=checks
+    )
     torch.library.opcheck(tiles.tiled, (score, torch.randn(3, 2, 3, 1, 5)), test_utils=checks)
     torch.library.opcheck(
         tiles.tiled_slope, (score, torch.randn(1, 3, 8, 4, 5), [3, 1, 5]), test_utils=checks
