@@ -1,6 +1,5 @@
 """The steerable neural field. See docs/neural-fields.md."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -106,7 +105,7 @@ class NeuralField(NetworkExpansion):
     def _start(self, runs: Sequence[Snapshots], layout: Layout) -> Start:
         found, states = discovered(runs, self._templates, self._finder)
         components = next((f.components for f in found.frames if f.components != SCALARS), SCALARS)
-        record = in_units(Record.of(runs), None, components, self._balance, math.inf)
+        record = in_units(Record.of(runs), None, components, self._balance, 0)
         record = replace(record, level=found.level.to(record.level).view_as(record.level))
         peak = max(float(record.values(rows).abs().max()) for rows in record.pieces()) or 1.0
         level, scales = record.level.flatten(), record.scales.flatten() * peak

@@ -69,8 +69,8 @@ class Atlas:
             poses = lie.compose(lie.exp(velocity), poses)
         if len(sheets := lie.components.to(poses)) > 1:
             poses = lie.compose(sheets[chance.choice(poses.new_ones(rows, len(sheets)), count)], poses)
-        picks = chance.choice(energy(samples.values * samples.roots, 1), count)
-        nodes = self._nodes[chance.choice(self._mass.sqrt(), rows * count).view(rows, count)]
+        picks = chance.choice((samples.values * samples.roots).abs().sum(1), count)
+        nodes = self._nodes[chance.choice(self._mass**0.25, rows * count).view(rows, count)]
         gaps = samples.points.take_along_dim(picks[..., None], 1) - lie.act(poses, nodes)
         return lie.compose(directions.shift(gaps), poses)
 

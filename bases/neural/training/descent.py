@@ -66,7 +66,8 @@ class Descent:
         for rows in samples.pieces(max(size, 8 * scene.units)):
             part, own = samples[rows], scene[rows]
             design = self._design(own, own.views(part.points), part.roots)
-            columns = torch.cat([design, (part.values * part.roots)[None]]).flatten(1)
+            values = part.values if self.levelled else part.values - scene.level[:, None]
+            columns = torch.cat([design, (values * part.roots)[None]]).flatten(1)
             total.addmm_(columns.conj(), columns.T)
         gram = total[:-1, :-1] + (self.ridge + JITTER * total.diagonal()[:-1].real).diag()
         outputs = solved(gram, total[:-1, -1:])[:, 0]

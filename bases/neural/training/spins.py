@@ -44,11 +44,13 @@ def spun(
         )
         for axis in directions.turns.isfinite().nonzero()[:, 0].tolist():
             rates = torch.arange(-TURNS * PER_TURN, TURNS * PER_TURN + 1).to(progress) / PER_TURN
-            velocities = progress.new_zeros(len(rates), len(progress), lie.dim)
-            velocities[..., axis] = rates[:, None] * progress * directions.turns[axis]
+            velocities = progress.new_zeros(1 + len(rates), len(progress), lie.dim)
+            turned = torch.cat([lie.develop(path)[:, axis] for path in poses[k].split(list(map(len, times)))])
+            # The first candidate is the path as it is. In the others, a steady spin replaces its turning.
+            velocities[1:, :, axis] = rates[:, None] * progress * directions.turns[axis] - turned
             paths = lie.compose(poses[k], lie.compose(lie.step(pivot, velocities), lie.inverse(pivot)))
             losses = [descent.projected(replace(alone, frames=[probe], poses=[path]))[1] for path in paths]
-            if min(losses) < GAIN * losses[len(losses) // 2]:
+            if min(losses) < GAIN * losses[0]:
                 poses[k] = paths[losses.index(min(losses))]
     return (
         None if all(g is h for g, h in zip(poses, scene.poses, strict=True)) else replace(scene, poses=poses)

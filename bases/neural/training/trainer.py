@@ -12,7 +12,7 @@ from equirom.bases.neural.training.descent import Descent
 from equirom.bases.neural.training.growth import grown
 from equirom.bases.neural.training.scene import Scene
 from equirom.bases.neural.training.search import Finder
-from equirom.bases.neural.training.smoothing import smooth_functions, smoothed
+from equirom.bases.neural.training.smoothing import smooth_functions, smoothed, steadied
 from equirom.bases.neural.training.spins import spun
 from equirom.bases.neural.training.start import Start
 
@@ -34,6 +34,7 @@ FIRST_UNITS, MOST_TIED = (
     1000,
 )  # Units in time of tied states, and the most coefficients that they may have.
 TRIAL_ROUNDS = 3
+ROUGH = math.log(4)  # Rough states must halve the error of smooth ones: a symmetric frame may jump in them.
 
 
 @dataclass(frozen=True)
@@ -46,17 +47,21 @@ class Course:
         The number of units in time of which the states' steps are sums. 0 holds them, and infinity frees them.
     anchored
         Whether the first poses stay where they are.
-    score
-        Schwarz's criterion, which is lower for a better scene.
+    handicap
+        What is added to the score.
+    score, evidence
+        Schwarz's criterion, which is lower for a better scene, and the number of samples that it counts.
     stalls
-        The number of rounds in a row that have gained little, although the states were free.
+        The number of rounds in a row that have gained little.
     """
 
     scene: Scene
     freedom: float
     anchored: bool
+    handicap: float = 0.0
     error: float = 1.0
     score: float = math.inf
+    evidence: float = 1.0
     stalls: int = 0
 
 
@@ -91,27 +96,38 @@ class Trainer:
 
         If the samples are `sparse`, the start's states may be rough, and smooth ones compete with them.
         """
-        scene = balanced(self._start.scene)
-        courses = [Course(scene, 0, anchored=True)]
+        scene, courses = balanced(self._start.scene), []
         if sparse and self._start.error > self._tolerance and (ties := self._ties(FIRST_UNITS)) is not None:
-            smooth = smoothed(scene, ties, [len(own) for own in self._times], self._start.moving)
-            courses.append(Course(smooth, FIRST_UNITS, anchored=False))
-        courses = [self._followed(course, TRIAL_ROUNDS) for course in courses]
-        if len(courses) > 1 and all(course.error > self._tolerance for course in courses):
-            turned = spun(courses[1].scene, self._pool, self._times, self._start.moving, self._chance)
+            smooth = Course(smoothed(scene, ties, self._times, self._free), FIRST_UNITS, anchored=False)
+            courses.append(self._followed(smooth, TRIAL_ROUNDS, loosen=False))
+            turned = spun(courses[0].scene, self._pool, self._times, self._start.moving, self._chance)
             if turned is not None:
-                course = Course(replace(turned, frames=scene.frames), FIRST_UNITS, anchored=False)
-                courses.append(self._followed(course, TRIAL_ROUNDS))
-        self._followed(min(courses, key=lambda course: course.score), len(scene.frames) * self._max_units)
+                smooth = replace(smooth, scene=replace(turned, frames=scene.frames))
+                courses.append(self._followed(smooth, TRIAL_ROUNDS, loosen=False))
+        if all(course.error > self._tolerance for course in courses):
+            rough = Course(scene, 0, anchored=True, handicap=ROUGH * bool(courses))
+            courses.append(self._followed(rough, TRIAL_ROUNDS))
+        chosen = min(courses, key=lambda course: course.score)
+        self._followed(
+            replace(chosen, stalls=chosen.stalls * (not sparse)), len(scene.frames) * self._max_units
+        )
+        self._finish()
+
+    def _finish(self) -> None:
+        """Polish the best course, and take from it what the samples do not ask for."""
         assert self.best is not None
         if self.best.error > self._tolerance:
             self._round(replace(self.best, freedom=self.best.freedom or math.inf), 2 * STEPS)
-        best = self.best
-        size = float((best.scene.level[:, None] * self._pool.roots).norm()) / math.sqrt(self._total)
+        best, none = self.best, -self._start.level / self._start.scales
+        size = float(((best.scene.level - none)[:, None] * self._pool.roots).norm()) / math.sqrt(self._total)
         if self._levelled and size < max(best.error / 2, self._tolerance):
             # A level that the error drowns would only keep the fields from vanishing, and vectors from turning.
             self._levelled, self.best = False, replace(best, score=math.inf)
-            self._round(replace(best, scene=replace(best.scene, level=0 * best.scene.level)), 2)
+            self._round(replace(best, scene=replace(best.scene, level=none)), 2)
+        best = self.best
+        if best.error > self._tolerance and (ties := self._ties(best.freedom)) is not None:
+            scene = steadied(best.scene, self._pool, self._times, self._free, ties.shape[1], best.evidence)
+            self.best = replace(best, scene=scene)
 
     def _ties(self, freedom: float) -> Tensor | None:
         """Return the functions of time for a `freedom`, or None if they would hardly tie anything."""
@@ -129,15 +145,15 @@ class Trainer:
     def _ended(self, course: Course) -> bool:
         return course.error <= self._tolerance or course.stalls > 1 or self._new_units(course.scene) < 1
 
-    def _followed(self, course: Course, rounds: int) -> Course:
+    def _followed(self, course: Course, rounds: int, loosen: bool = True) -> Course:
         for _ in range(rounds):
             if self._ended(course):
                 break
-            course = self._advanced(course)
+            course = self._advanced(course, loosen)
         return course
 
-    def _advanced(self, before: Course) -> Course:
-        """Add units and train them. If that gains little, give the states more freedom."""
+    def _advanced(self, before: Course, loosen: bool) -> Course:
+        """Add units and train them. If that gains little, and with `loosen`, give the states more freedom."""
         scene = before.scene
         room = [self._max_units - len(frame.network) for frame in scene.frames]
         scene = grown(scene, self._subset(scene, LEAST_SAMPLES), self._new_units(scene), room, self._chance)
@@ -149,11 +165,13 @@ class Trainer:
 
         # States that are better than the networks can show yet would only be bent to hide their faults.
         ripe = not course.freedom and course.error < 2 * self._start.error
-        if course.error > self._tolerance and (ripe or stalled()):
-            freedom = 2 * course.freedom if self._ties(2 * course.freedom) is not None else math.inf
-            freer = replace(course, freedom=freedom)
-            freer = self._round(self._rescued(freer) if freedom == math.inf else freer, STEPS)
-            course = freer if freer.score < course.score or not course.freedom else course
+        if loosen and course.error > self._tolerance and (ripe or stalled()):
+            for freedom in [2 * course.freedom] * (self._ties(2 * course.freedom) is not None) + [math.inf]:
+                freer = replace(course, freedom=freedom)
+                freer = self._round(self._rescued(freer) if freedom == math.inf else freer, STEPS)
+                if freer.score < course.score or not course.freedom:
+                    course = freer
+                    break
         return replace(course, stalls=(before.stalls + 1) * stalled())
 
     def _subset(self, scene: Scene, size: int) -> Samples:
@@ -191,8 +209,8 @@ class Trainer:
         # Samples of empty space are no evidence, unless they hold noise. For Gaussian noise all count.
         count = min(max(self._occupied, math.pi / 2 * _spread(residual), 8), self._count + 8)
         unknowns = parameters(course.scene) + rows * int(self._free.sum())
-        score = math.log(error**2 + 1e-300) + unknowns * math.log(count) / count
-        course = replace(course, error=error, score=score)
+        score = math.log(error**2 + 1e-300) + unknowns * math.log(count) / count + course.handicap
+        course = replace(course, error=error, score=score, evidence=count)
         self.best = course if self.best is None or score < self.best.score else self.best
         return course
 
