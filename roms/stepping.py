@@ -130,7 +130,7 @@ def integrate(
 
     def arranged(part: Tensor) -> Tensor:
         whole = part.new_full((leads.size, part.shape[1]), math.nan).index_copy(0, index, part)
-        return whole.unflatten(0, leads.shape)
+        return whole.view(*leads.shape, part.shape[1])
 
     return Paths(arranged(amplitudes), [arranged(path) for path in poses], times)
 
@@ -248,9 +248,9 @@ class _Run:
                 (crawling > PATIENCE) | (step < SHORTEST * (self.elapsed + first)) | (count == max_steps)
             )
             failed = alive & ((growth > limit) | (stalled & (self.elapsed < ends)))
-            for row in np.flatnonzero(failed):
+            for row in np.flatnonzero(failed).tolist():
                 grown = f"the amplitudes have grown to {growth[row]:.2g} times their usual size"
-                yield int(row), grown if growth[row] > min(10, limit) else "stall" if finite[row] else "nan"
+                yield row, grown if growth[row] > min(10, limit) else "stall" if finite[row] else "nan"
             alive &= ~failed & (self.elapsed < ends)
 
 

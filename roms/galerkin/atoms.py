@@ -16,29 +16,29 @@ from equirom.roms.solvers.equation import SpectralOperator
 
 
 class Frame(NamedTuple):
-    """One frame at a reference pose. Its field is `Σ_j z[index_j] shapes_j`, where `z = [1, *real amplitudes]`.
+    """One frame at a reference pose. Its field is `Σ_j z[slots_j] shapes_j`, where `z = [1, *real amplitudes]`.
 
     Attributes
     ----------
-    index, shapes
-        `(atom,)` and `(atom, channel, *space)`. Index 0 is the offset.
+    slots, shapes
+        `(atom,)` and `(atom, channel, *space)`. Slot 0 is the offset.
     slopes
         The derivatives of the shapes along each velocity, `(dim, atom, channel, *space)`.
     """
 
-    index: Tensor
+    slots: Tensor
     shapes: Tensor
     slopes: Tensor
 
     @property
     def tests(self) -> Tensor:
         """The fields `T` that span the frame's tangents: its modes, and then all slopes."""
-        return torch.cat([self.shapes[self.index > 0], self.slopes.flatten(0, 1)])
+        return torch.cat([self.shapes[self.slots > 0], self.slopes.flatten(0, 1)])
 
 
 def mixing(frames: Sequence[Frame]) -> Tensor:
     """Return the matrix that takes `z` to the flattened `C(z)`, for which the tangents are `C(z) T`."""
-    row = count = max(int(frame.index.max()) for frame in frames)
+    row = count = max(int(frame.slots.max()) for frame in frames)
     unknowns, blocks = count + sum(len(frame.slopes) for frame in frames), []
     for index, shapes, slopes in frames:
         modes = index[index > 0]

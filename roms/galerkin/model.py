@@ -96,8 +96,11 @@ class Galerkin(ReducedModel):
             raise ValueError(f"template must be the index of a snapshot, with slices=True, got {template!r}")
         if not isinstance(tolerance, Real) or not 1e-12 <= tolerance <= 0.1:
             raise ValueError(f"tolerance must be a relative error from 1e-12 to 0.1, got {tolerance!r}")
-        self.rhs, self.slices, self.template = rhs, slices, int(template)
-        self.tolerance, self.precompute = float(tolerance), precompute
+        self.rhs: Callable[..., Any] | Equation | None = rhs
+        self.slices: bool = slices
+        self.template: int = int(template)
+        self.tolerance: float = float(tolerance)
+        self.precompute: bool | None = precompute
         self.weights: Tensor | None = None
         self._prepared: _Prepared | None = None
 

@@ -145,8 +145,8 @@ class RightHandSide:
 
     def on_arrays(self, extras: Extras) -> Callable[[Any], Any]:
         """Return the function of one NumPy field in double precision, with as little overhead as can be."""
-        function, shape, real = self._bound(extras), self._fields.shape[1:], not self._fields.is_complex()
-        shape = tuple(shape if self._axes is None else (1, *shape))
+        function, real = self._bound(extras), not self._fields.is_complex()
+        shape = (1,) * (self._axes or 0) + tuple(self._fields.shape[1:])
 
         def call(u: Any) -> Any:
             u = np.ascontiguousarray(u).reshape(shape)

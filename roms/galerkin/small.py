@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 import scipy.fft
 import torch
-from scipy.integrate import ODEintWarning, odeint
 from scipy.linalg.lapack import dgetrf, dgetrs
 from torch import Tensor
 
@@ -123,6 +122,8 @@ class SmallSystem:
 
     def _march(self, sums: Sums, first: Array, leads: Array, tolerance: float) -> Array | None:
         """Return `z` and the move since the reference pose at increasing `leads`, from those at lead 0."""
+        from scipy.integrate import ODEintWarning, odeint  # Slow to import.
+
         count, size, damping = len(self.mixing) - 1, self.scales.amplitude, self.scales.damping
         z, largest = np.ones(count + 1), max(abs(first[1 : count + 1]).max(), FLOOR * size)
         floor, limit = FAINT * self.scales.energies.numpy(), (GROWTH * max(largest / size, 1)) ** 2
@@ -209,7 +210,7 @@ def _tabulated(tables: TabulatedProjection) -> Callable[[Extras], Sums]:
 def _sampled(
     rhs: RightHandSide, frame: Frame, tests: Any, shifts: Array, axes: Sequence[int], grid: Grid
 ) -> Callable[[Extras], Sums]:
-    index, atoms, shape = frame.index.numpy(), frame.shapes.resolve_conj().numpy(), frame.shapes.shape[1:]
+    index, atoms, shape = frame.slots.numpy(), frame.shapes.resolve_conj().numpy(), frame.shapes.shape[1:]
     real, dims = not frame.shapes.is_complex(), [axis - grid.ndim for axis in axes]
     rates = np.zeros((len(shifts), *shape), complex)  # Of the phase of each wave, along each velocity.
     for axis, dim in zip(axes, dims, strict=True):

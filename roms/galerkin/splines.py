@@ -23,13 +23,13 @@ PIECES = [
 
 
 class Axis(NamedTuple):
-    """The nodes of one variable: `count` of them from node `first`, where one period holds `nodes`."""
+    """The nodes of one variable: `length` of them from node `first`, where one period holds `nodes`."""
 
     period: float
     band: int
     nodes: int
     first: int
-    count: int
+    length: int
 
     @classmethod
     def covering(cls, period: float, band: int, values: Tensor | None) -> "Axis":
@@ -48,7 +48,7 @@ class Axis(NamedTuple):
         series = series.movedim(dim, -1)
         padded = series.new_zeros(*series.shape[:-1], self.nodes)
         padded[..., orders] = series / torch.sinc(orders.double() / self.nodes) ** TAPS
-        kept = torch.arange(self.first, self.first + self.count, device=series.device) % self.nodes
+        kept = torch.arange(self.first, self.first + self.length, device=series.device) % self.nodes
         values: Tensor = torch.fft.fft(padded)[..., kept]
         return values.movedim(-1, dim)
 
@@ -58,11 +58,11 @@ class Spline:
 
     def __init__(self, axes: Sequence[Axis], coefficients: Tensor) -> None:
         self.coefficients, self._pieces = coefficients.flatten(0, -2), coefficients.new_tensor(PIECES)
-        rows = [[a.nodes / a.period, a.first + TAPS // 2 - 1, a.nodes, a.count - TAPS + 1] for a in axes]
+        rows = [[a.nodes / a.period, a.first + TAPS // 2 - 1, a.nodes, a.length - TAPS + 1] for a in axes]
         self._density, self._first, self._nodes, self._cells = coefficients.new_tensor(rows).T
         self._powers = torch.arange(TAPS, device=coefficients.device)
         self._strides = self._powers.new_tensor(
-            [math.prod(a.count for a in axes[i + 1 :]) for i in range(len(axes))]
+            [math.prod(a.length for a in axes[i + 1 :]) for i in range(len(axes))]
         )
         self._stencil = (
             torch.cartesian_prod(*[self._powers] * len(axes)).view(-1, len(axes)) * self._strides

@@ -109,7 +109,7 @@ class _Builder:
         self.starts = [0, *itertools.accumulate(map(len, self.atoms))]
         terms, degree = operator.equation.terms, max(operator.equation.degree, 1)
         self.powers = list(dict.fromkeys([(0.0,) * len(terms[0][1].powers), *(t.powers for _, t in terms)]))
-        if sum(len(frame.index) for frame in frames) ** degree * self.starts[-1] > MAX_ENTRIES:
+        if sum(len(frame.slots) for frame in frames) ** degree * self.starts[-1] > MAX_ENTRIES:
             raise TooLargeError
         # A monomial is a row: which of `powers` it takes, and then its sorted indices into z. Row 0 is 1.
         found, rows = [], [torch.zeros(1, degree + 1, dtype=torch.long, device=self.device)]
@@ -117,7 +117,7 @@ class _Builder:
             outer, factors = term.parts
             for owners in itertools.product(range(len(frames)), repeat=len(factors)):
                 placed = sorted(zip(owners, factors, strict=True), key=lambda pair: pair[0])
-                columns = [frames[k].index for k, _ in placed] + [rows[0][0, :1]] * (degree - len(placed))
+                columns = [frames[k].slots for k, _ in placed] + [rows[0][0, :1]] * (degree - len(placed))
                 choices = torch.cartesian_prod(*columns).view(-1, degree).sort(1).values
                 rows.append(torch.nn.functional.pad(choices, (1, 0), value=self.powers.index(term.powers)))
                 found.append((channel, term.number.real if self.real else term.number, outer, placed))
@@ -136,7 +136,7 @@ class _Builder:
     def _field(self, k: int, factor: Factor) -> Tensor:
         """Return a factor for each atom of frame `k`, `(atom, *space)`."""
         if (k, factor) not in self._fields:
-            fields = self._filtered(self.frames[k].shapes[:, factor.source], factor.multiplier)  # type: ignore[index]
+            fields = self._filtered(self.frames[k].shapes[:, factor.source], factor.multiplier)
             self._fields[k, factor] = fields.conj() if factor.conjugate else fields
         return self._fields[k, factor]
 
@@ -194,7 +194,7 @@ class _Builder:
                         for k in frames[1:]
                         for i in motion.axes
                     ]
-                    if (total := entries * math.prod(axis.count for axis in axes)) <= SMALL_ENTRIES:
+                    if (total := entries * math.prod(axis.length for axis in axes)) <= SMALL_ENTRIES:
                         break
                 plans.append((frames, used, axes, entries, total))
                 work = math.prod(axis.nodes for axis in axes) * entries
@@ -213,9 +213,9 @@ class _Builder:
     ) -> _Table:
         correlate = _Correlation(self.operator, band, moving, axes, len(frames), self.device)
         coefficients = torch.empty(
-            *(axis.count for axis in axes), entries, dtype=torch.float64, device=self.device
+            *(axis.length for axis in axes), entries, dtype=torch.float64, device=self.device
         )
-        targets, monomials, count = [], [], self.starts[-1]
+        targets, monomials, count = list[Tensor](), list[Tensor](), self.starts[-1]
 
         def add(series: Tensor, target: Tensor, own: Tensor) -> None:
             done = sum(map(len, targets))
@@ -241,8 +241,10 @@ class _Builder:
             others = self._spectrum(self.atoms[second], ())
             columns = self.starts[second] + torch.arange(len(others), device=self.device)
             for t, test in enumerate(self._spectrum(self.tests[first].conj(), ())):
-                series = sum(correlate([own[None], others[:, c]]) for c, own in enumerate(test))
-                add(torch.as_tensor(series), count * (1 + self.starts[first] + t) + columns, 0 * columns)
+                series = torch.stack(
+                    [correlate([own[None], others[:, c]]) for c, own in enumerate(test)]
+                ).sum(0)
+                add(series, count * (1 + self.starts[first] + t) + columns, 0 * columns)
         return _Table(frames, Spline(axes, coefficients), torch.cat(targets), torch.cat(monomials))
 
     def _spectrum(self, first: Tensor, factors: Sequence[tuple[int, Factor]]) -> Tensor:
@@ -267,12 +269,14 @@ class _Correlation:
         shape, self.axes = operator.grid.shape, axes
         ranges = [torch.arange(-most, most + 1, device=device) for most in band] * (frames - 1)
         orders = [own.view(*[1] * i, -1, *[1] * (len(ranges) - 1 - i)) for i, own in enumerate(ranges)]
-        self.orders = [orders[i : i + len(shape)] for i in range(0, len(orders), len(shape))]
-        opposite = [-sum(own) for own in zip(*self.orders, strict=True)]
+        self.orders: list[list[Tensor]] = [
+            orders[i : i + len(shape)] for i in range(0, len(orders), len(shape))
+        ]
+        opposite = [-sum(own[1:], own[0]) for own in zip(*self.orders, strict=True)]
         self.gain = math.prod(
             (2 * abs(k) < n for k, n in zip(opposite, shape, strict=True)), start=math.prod(shape)
         )
-        self.opposite = [k % n for k, n in zip(opposite, shape, strict=True)]
+        self.opposite: list[Tensor] = [k % n for k, n in zip(opposite, shape, strict=True)]
         self.still = [1 + i for i in range(len(orders)) if i % len(shape) not in moving]
         self._like = torch.zeros((), dtype=torch.complex128, device=device)
 
@@ -281,9 +285,9 @@ class _Correlation:
 
     def __call__(self, sides: Sequence[Tensor]) -> Tensor:
         """Return the series for every choice of one spectrum per side, `(choice, *orders)`."""
-        series = sides[0][:, *self.opposite] * self.gain
+        series = sides[0][:, *self.opposite] * self.gain  # type: ignore[index]
         for side, orders in zip(sides[1:], self.orders, strict=True):
-            series = (series[:, None] * side[:, *orders]).flatten(0, 1)
+            series = (series[:, None] * side[:, *orders]).flatten(0, 1)  # type: ignore[index]
         return series.sum(self.still) if self.still else series
 
     def sample(self, series: Tensor) -> Tensor:

@@ -35,7 +35,7 @@ def _march(
 
     @lru_cache(4)
     def coefficients(h: float) -> tuple[Tensor, ...]:
-        z = h * linear.cdouble()
+        z = h * linear.to(torch.complex128)
         second = near_zero(z, factorial_series(2, 1), lambda z: (z.expm1() - z) / z**2)
         third = near_zero(z, factorial_series(3, 1), lambda z: (z.expm1() - z - z**2 / 2) / z**3)
         gains = (

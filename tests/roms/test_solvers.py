@@ -101,6 +101,13 @@ def test_solitons_keep_their_speeds():
     assert error(data.fields[1], exact) < 1e-3
 
 
+def test_kuramoto_sivashinsky_solves_its_equation():
+    u = solvers.kuramoto_sivashinsky(64, [0, 1e-4, 2e-4], burn_in=1).data.fields.numpy()
+    k, spectrum = np.arange(33), np.fft.rfft(u[1])
+    rate = np.fft.irfft((k**2 - 4 / 87 * k**4) * spectrum) - u[1] * np.fft.irfft(1j * k * spectrum)
+    assert error((u[2] - u[0]) / 2e-4, rate) < 1e-2
+
+
 def test_the_vortices_turn_at_the_rate_of_point_vortices():
     data = solvers.vortex_pair(64, [0, 0.05], radius=0.3).data
     z = torch.view_as_complex(data.grid.points())
