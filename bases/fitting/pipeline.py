@@ -30,6 +30,7 @@ from equirom.groups.tensors import energy
 
 STAGES = 2
 LEVELLED = 1e-9  # Below this error, fitting the level could not add anything.
+OFFSET_FLOOR = 4e-3  # Tying a mode to amplitude 1 reshapes a frame, so its search need not be exact.
 JUDGED = 1e-3  # Above this error, a fit that has improved judges the outliers again.
 RESOLVED = 1e-6, 5e-5  # A spline is not worth refining below this error, for small and large records.
 
@@ -72,7 +73,15 @@ class Request:
         for group in sorted(dict.fromkeys(self.groups), key=lambda group: group.continuous.dim):
             ks = tuple(k for k in range(count) if self.group(k) is group)
             paths = torch.stack([self.paths[k] for k in ks], 1) if self.paths else None
-            teams.append(Team(group, replace(self.plan, ranks=ranks and [ranks[k] for k in ks]), ks, paths))
+            teams.append(
+                Team(
+                    group,
+                    replace(self.plan, ranks=ranks and [ranks[k] for k in ks]),
+                    ks,
+                    paths,
+                    OFFSET_FLOOR * self.offset,
+                )
+            )
         return teams
 
 

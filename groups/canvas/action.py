@@ -102,6 +102,8 @@ class CanvasAction(FieldAction):
         A point of the canvas. By default it is the middle.
     isometric
         Whether to divide by the root of each map's change of volume, so that moving keeps the energy.
+    taps
+        The spline's degree plus one, if not that of `taps_for`.
     """
 
     def __init__(
@@ -112,6 +114,7 @@ class CanvasAction(FieldAction):
         components: Components = SCALARS,
         centre: Tensor | None = None,
         isometric: bool = False,
+        taps: int | None = None,
     ) -> None:
         self.directions, self.canvas, self.components, self.isometric = (
             directions,
@@ -119,7 +122,7 @@ class CanvasAction(FieldAction):
             components,
             isometric,
         )
-        self.shape, self.taps = (len(like), *canvas.shape), taps_for(canvas.ndim)
+        self.shape, self.taps = (len(like), *canvas.shape), taps or taps_for(canvas.ndim)
         self.size, self.cells = math.prod(self.shape), Cells(directions.group, canvas, like.device)
         self.centre = self.cells.centre if centre is None else self.index_of(centre)
         self.points = self.index_of(directions.window.points().flatten(0, -2))
@@ -153,7 +156,9 @@ class CanvasAction(FieldAction):
     def redraw(self, coefficients: Tensor, g: Tensor, target: "CanvasAction") -> Tensor:
         """Return `L_g φ` as coefficients on the canvas of `target`, for one element."""
         onto = Directions(self.directions.group, target.canvas, self.points.device)
-        action = CanvasAction(onto, self.canvas, self.points.new_empty(self.shape[0]), self.components)
+        action = CanvasAction(
+            onto, self.canvas, self.points.new_empty(self.shape[0]), self.components, taps=self.taps
+        )
         return target.analyse(action.render(action.at(g).apply(coefficients)))
 
     def mixing(self, g: Tensor) -> Tensor:

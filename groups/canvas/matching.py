@@ -5,14 +5,13 @@ import math
 from collections.abc import Callable
 from functools import cached_property
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
-from scipy import fft, ndimage
+from scipy import fft
 from torch import Tensor
 
 from equirom.groups.canvas.action import CanvasAction
 from equirom.groups.canvas.directions import Directions
+from equirom.groups.canvas.segments import centre_of, clarity, clusters, outlines
 from equirom.groups.fields.action import FieldAction, Lattice
 from equirom.groups.fields.components import Components
 from equirom.groups.grid import Grid
@@ -21,10 +20,9 @@ from equirom.groups.tensors import chunks, energy
 REACH = {1: 3.0, 2: 0.7}  # Half the canvas along an open, shifted axis, in lengths of the window.
 MAX_SCORES = 1 << 19  # Lattice points per snapshot,
 MAX_ELEMENTS = 2048  # and elements that are no shifts, each of which costs one resampling per template.
+TAPS = 4  # Beyond one axis, a cubic spline places structures as well as a quintic, in half the time.
 STRIDE = 0.5  # In widths: the step between those elements.
 HALF_SEEN = 0.3  # A template counts as if at least this share of it lay in the window.
-FAINT = 0.02  # A structure ends where its smoothed energy falls to this share of its peak.
-SPREAD = 2.5  # In widths of a peak: the radius of the excerpt about it.
 
 
 class Matcher(CanvasAction):
@@ -52,7 +50,14 @@ class Matcher(CanvasAction):
             half = math.ceil((0.5 if wraps else reach) * len(x)) + 4
             middle = 0 if shifted[axis] else x[len(x) // 2]
             axes.append(middle + window.spacing(axis) * torch.arange(-half, half + 1).double())
-        super().__init__(directions, Grid(*axes), fields[0], components, isometric=True)
+        super().__init__(
+            directions,
+            Grid(*axes),
+            fields[0],
+            components,
+            isometric=True,
+            taps=TAPS if window.ndim > 1 else None,
+        )
         self.home = directions.shift(directions.middle)
         self._axes = [axis - window.ndim for axis in range(window.ndim) if shifted[axis]]
         self._sizes = [
@@ -135,7 +140,7 @@ class Matcher(CanvasAction):
             axes[axis] = steps[axis] * (torch.arange(self._sizes[axis]) - self._sizes[axis] // 2)
         directions = Directions(self.directions.group, Grid(*axes), self.points.device)
         like = self.points.new_empty(self.shape[0])
-        return CanvasAction(directions, self.canvas, like, self.components, isometric=True)
+        return CanvasAction(directions, self.canvas, like, self.components, isometric=True, taps=self.taps)
 
     def correlator(self, templates: Tensor) -> Callable[[Tensor], Tensor]:
         shape, window, axes = self.lattice.shape, self.directions.window, self._axes
@@ -195,33 +200,25 @@ class Matcher(CanvasAction):
         bump = (self.cells.indices() == self.cells.centre).all(1).to(coefficients)
         return [(torch.eye(self.shape[0]).to(bump)[:, :, None] * bump).flatten(1)]
 
+    def clarity(self, coefficients: Tensor) -> Tensor:
+        return clarity(self.render(coefficients), self.directions.window)
+
+    def pieces(self, coefficients: Tensor, count: int) -> list[tuple[Tensor, Tensor]]:
+        field = self.render(coefficients)
+        return [self._centred(field * mask) for mask in clusters(field, self.directions.window, count)]
+
     def excerpts(self, coefficients: Tensor) -> list[Tensor]:
         """Return each snapshot's strongest connected structure, and the surroundings of its peak."""
-        window, found = self.directions.window, []
-        wrapped = (self.directions.periods > 0).nonzero()[:, 0].tolist()
-        for field in coefficients.unflatten(1, (-1, *window.shape)):
-            power = ndimage.gaussian_filter(energy(field, 0).cpu().numpy(), 1.0)
-            peak = torch.unravel_index(torch.tensor(power.argmax()), window.shape)
-            if wrapped:  # Structures are cut out whole, and only their shape matters.
-                laps = [window.shape[axis] // 2 - int(peak[axis]) for axis in wrapped]
-                field = field.roll(laps, [axis + 1 for axis in wrapped])
-                power = torch.from_numpy(power).roll(laps, wrapped).numpy()
-            body, core = (_region(power, share).to(self.points) for share in (FAINT, 0.4))
-            points = self.points.view(*window.shape, -1)
-            top = (points * core[..., None]).flatten(0, -2).sum(0) / core.sum()
-            radius = SPREAD * 0.6 * core.sum() ** (1 / window.ndim)
-            near = (-(((points - top).norm(dim=-1) / radius) ** 4)).exp()
-            body = torch.from_numpy(
-                ndimage.gaussian_filter(ndimage.maximum_filter(body.cpu().numpy(), 3), 1.0)
-            )
-            for part in (field * body.to(near), field * near):
-                mass = energy(part, 0).flatten() + 1e-300
-                place = self.directions.shift(self.point_at(mass @ self.points / mass.sum()))
-                found.append(self.at(place[None]).adjoint(part.flatten()))
-        return found
+        window = self.directions.window
+        return [
+            self._centred(f * mask)[1][None]
+            for f in self.render(coefficients)
+            for mask in outlines(f, window)
+        ]
 
-
-def _region(power: NDArray[np.float64], share: float) -> Tensor:
-    """Return the connected region about the peak in which `power` is at least this share of it."""
-    labels = ndimage.label(power >= share * power.max())[0]
-    return torch.from_numpy(labels == labels.flat[power.argmax()])
+    def _centred(self, part: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the shift to the middle of a structure, and about the coefficients that show it there."""
+        window = self.directions.window
+        corner = self.points.new_tensor([x[0] for x in window.axes])
+        place = self.directions.shift(corner + centre_of(energy(part, 0), window) * self.cells.steps)
+        return place, self.at(place).adjoint(part.flatten())

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -31,7 +32,7 @@ class Mapped(Motion):
         )
 
     def _expanded(self, values: Tensor) -> Tensor:
-        return values.expand(*torch.broadcast_shapes(self._batch, values.shape[:-1]), -1).clone()
+        return values.expand(*np.broadcast_shapes(self._batch, values.shape[:-1]), -1).clone()
 
 
 class SampleAction(FieldAction):

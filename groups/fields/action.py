@@ -97,6 +97,14 @@ class FieldAction(ABC):
         """Return this action with each lattice that is worth searching."""
         return [self]
 
+    def clarity(self, coefficients: Tensor) -> Tensor:
+        """Return how well each snapshot shows its structures, `(time,)`."""
+        return energy(coefficients, 1)
+
+    def pieces(self, coefficients: Tensor, count: int) -> list[tuple[Tensor, Tensor]]:
+        """Cut one snapshot into `count` structures, each a pose and a template, if this action can."""
+        return []
+
     def excerpts(self, coefficients: Tensor) -> list[Tensor]:
         """Return templates `(1, size)` of what these snapshots show."""
         return list(coefficients[:, None])

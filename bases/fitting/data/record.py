@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -55,7 +56,7 @@ class Record:
             ones = fields.real.new_ones([1] * fields.ndim, dtype=torch.float64)
             parts = [ones if w is None else w if w.ndim == fields.ndim else w[:, None] for w in given]
             if len(runs) > 1:
-                shape = torch.broadcast_shapes(*(part.shape[1:] for part in parts))
+                shape = np.broadcast_shapes(*(part.shape[1:] for part in parts))
                 parts = [part.expand(length, *shape) for part, length in zip(parts, lengths, strict=True)]
             weights = torch.cat(parts)
             weights = None if weights.min() == weights.max() else weights / weights.max()

@@ -78,7 +78,8 @@ def fit_coefficients(
 
 def finished(fit: Fit, iterations: int, enough: float = 10 * EXACT) -> Fit:
     """Refine a fit until it gains next to nothing, with paths that follow the data."""
-    return refine(fit, iterations, 2e-3 if sum(fit.ranks) <= LARGE else 0.05, SUPPLE, enough)
+    dear = not fit.problem.action.decouples and fit.residual.numel() > FINE_ENTRIES
+    return refine(fit, iterations, 0.05 if sum(fit.ranks) > LARGE else 0.02 if dear else 2e-3, SUPPLE, enough)
 
 
 def _loss(problem: Problem, frames: Sequence[Frame]) -> float:

@@ -88,8 +88,10 @@ def candidate_paths(problem: Problem, fields: Tensor, link: Linker, attempt: int
     """Return the standing path, and paths that structures in `fields` may follow, `(time, path, p)`."""
     # A snapshot is a template for whatever it shows. Other attempts take other snapshots.
     centres = (torch.tensor([[0.3], [0.75]]) + 0.381 * attempt) % 1
-    nearness = (-((torch.linspace(0, 1, len(fields)) - centres) / 0.1).square()).exp()
-    strengths = energy(fields, 1)
+    nearness = (
+        -((torch.linspace(0, 1, len(fields)) - centres) / (0.1 if problem.action.decouples else 0.4)).square()
+    ).exp()
+    strengths = problem.action.clarity(fields)
     samples = fields[(strengths * nearness.to(strengths)).argmax(1)]
     found = link(problem, fields, [*problem.action.detectors(fields), *problem.action.excerpts(samples)])
     return torch.cat([problem.standing()[:, None], found], dim=1)

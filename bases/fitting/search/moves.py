@@ -10,7 +10,7 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from equirom.bases.fitting.peaks import find_peaks
-from equirom.bases.fitting.placement import filled, relocate, templates
+from equirom.bases.fitting.placement import relocate, templates
 from equirom.bases.fitting.problem import Fit, Frame, Problem
 from equirom.bases.fitting.refine import best_modes, refine
 from equirom.bases.fitting.search.growth import (
@@ -23,6 +23,7 @@ from equirom.bases.fitting.search.growth import (
     polish,
     widened,
 )
+from equirom.bases.fitting.search.marching import extended
 from equirom.bases.fitting.search.tracking import DISTINCT, jump, track, unwrap
 from equirom.bases.fitting.timeline import PolynomialTimeline
 from equirom.groups.tensors import energy
@@ -112,12 +113,8 @@ def marched(fit: Fit) -> Iterator[Fit]:
             part = min(part, *reranked(part), key=lambda option: option.loss)
         if part.error > 0.8 * fit.error:
             return
-        while (known := len(part.residual)) < count:
-            first = max(0, start - count // 16)
-            wider = problem.rows(slice(first, start + known + count // 16))
-            inner = torch.arange(known, device=problem.data.device) + start - first
-            part, start = refine(filled(wider, part.frames, inner), 3, 0.1, enough=1e-3), first
-        yield Fit(problem, part.frames)
+        if whole := extended(problem, part, start):
+            yield whole
 
 
 def swapped(fit: Fit, most_bending: float = 5.0) -> Iterator[Fit]:

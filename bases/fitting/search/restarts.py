@@ -11,6 +11,7 @@ from equirom.bases.fitting.problem import EXACT, Fit, Problem, all_modes, with_m
 from equirom.bases.fitting.refine import best_modes, refine
 from equirom.bases.fitting.search import moves
 from equirom.bases.fitting.search.growth import LARGE, Plan, frame_along, grow
+from equirom.bases.fitting.search.marching import from_clearest
 from equirom.groups.tensors import energy
 
 Move = Callable[[Fit], Iterator[Fit]]
@@ -37,15 +38,8 @@ REPAIRS: Sequence[Move] = (
 
 
 # Where modes do not decouple, each move costs ten times as much, and only the likeliest repay that.
-FEW_REPAIRS: Sequence[Move] = (
-    moves.relocated,
-    moves.marched,
-    moves.retracked,
-    moves.reseeded,
-    moves.reranked,
-    moves.swapped,
-    moves.freed,
-)
+FEW_REPAIRS: Sequence[Move] = (moves.relocated, moves.marched, moves.retracked, moves.freed)
+CHEAP = 1 << 16  # Up to this many samples, all of them are cheap enough.
 
 
 def solved(fit: Fit) -> bool:
@@ -90,7 +84,11 @@ def repair(fit: Fit, repairs: Sequence[Move] | None = None, rounds: int = ROUNDS
     """Try each repair in turn, until the fit is solved or none of them helps."""
     fit, failures = converge(fit), 0
     if repairs is None:
-        repairs = REPAIRS if fit.problem.action.decouples else FEW_REPAIRS
+        repairs = (
+            REPAIRS
+            if fit.problem.action.decouples or (fit.residual.numel() < CHEAP and len(fit.problem.widths) < 3)
+            else FEW_REPAIRS
+        )
     for move in itertools.islice(itertools.cycle(repairs), min(rounds, fit.problem.effort) * len(repairs)):
         if failures == len(repairs) or solved(fit):
             break
@@ -106,6 +104,10 @@ def repair(fit: Fit, repairs: Sequence[Move] | None = None, rounds: int = ROUNDS
 def search(problem: Problem, ranks: Sequence[int]) -> Fit:
     """Return the best fit found with frames of these ranks, in any order."""
     found: list[Fit] = []
+    for start in from_clearest(problem, len(ranks)) if max(ranks) == 1 else ():
+        if nearly(fit := repair(start, [moves.relocated])):
+            return fit
+        found.append(fit)
     for attempt, floor in enumerate(FLOORS[: 1 + problem.effort]):
         view = problem if floor is None else problem.whitened(floor)
         fit = converge(grow(Fit(view, []), Plan(ranks), attempt=attempt))
@@ -113,7 +115,7 @@ def search(problem: Problem, ranks: Sequence[int]) -> Fit:
             # Where nothing travels, POD is the better start.
             still = _standing(problem, ranks)
             fit = min(fit, converge(still), key=cost) if still.error < 2 * fit.error else fit
-        if found and not solved(fit):
+        if found and problem.action.decouples and not solved(fit):
             # A fit that is stuck in one view often comes loose in another.
             best = min(found, key=cost)
             carried = converge(transfer(best, view))

@@ -19,6 +19,7 @@ from equirom.bases.fitting.finish.joint import (
     settled,
     standing_frame,
 )
+from equirom.bases.fitting.peaks import find_peaks
 from equirom.bases.fitting.problem import Fit, Problem, in_order
 from equirom.bases.fitting.refine import best_modes
 from equirom.bases.fitting.search.discovery import along, discover
@@ -31,6 +32,7 @@ from equirom.groups.tensors import energy
 
 ORDERS = 6  # Orders in which the groups may take their turns.
 ROUNDS = 3
+CLOSE = 0.97  # A way of mixing the channels is tried if it matches this share as well as the best.
 GOOD = 10 * SOLVED  # Frames with this error are the right ones, and only need refining.
 
 
@@ -42,6 +44,7 @@ class Team:
     plan: Plan
     members: tuple[int, ...]
     paths: Tensor | None
+    floor: float = 0.0  # An error at which the search may stop, because the frames will change afterwards.
 
 
 def completed(record: Record, guess: Tensor | None = None) -> tuple[Tensor, float]:
@@ -59,6 +62,15 @@ def _shown(part: Placed) -> Tensor:
     """Return the samples `(time, channel, *space)` of one frame."""
     carrier, frame = part
     return carrier.action.render(carrier.action.at(frame.poses).apply(frame.field()))
+
+
+def _match(problem: Problem) -> float:
+    """Return how well the strongest structure of one snapshot is found again in the others."""
+    fields = problem.data[:: math.ceil(len(problem.data) / 16)]
+    scores = []
+    for template in problem.action.excerpts(fields[energy(fields, 1).argmax()][None]):
+        scores.append(float(find_peaks(problem, fields, template, 1).scores.sum()))
+    return max(scores) + 1e-300
 
 
 class Scouts:
@@ -80,6 +92,7 @@ class Scouts:
         enough: float,
     ) -> None:
         self._record, self._problem, self._teams, self.components = record, problem, teams, list(components)
+        self._floor = 0.0
         self._level, self._enough = [level_frame(record)] if level else [], enough
 
     def fit(self) -> Fit:
@@ -133,7 +146,13 @@ class Scouts:
 
     def again(self, fit: Fit, record: Record) -> Fit:
         """Repair each team's frames on what the fit makes of the gaps and of the other frames, while that helps."""
-        for _ in range(ROUNDS):
+        # A search of complete data by one group has done what it can, unless its coarse grid misled it.
+        whole = (
+            len(self._teams) == 1
+            and not self._level
+            and (record.weights is None or bool(record.weights.all()))
+        )
+        for _ in range(ROUNDS if not whole else int(fit.error < self._floor)):
             before = fit.loss
             for team in self._teams:
                 if self._good(fit) or not team.group.continuous.dim or not fit.problem.moving:
@@ -157,13 +176,14 @@ class Scouts:
         return fit
 
     def _good(self, fit: Fit) -> bool:
-        return fit.error < GOOD or is_noise(fit)
+        return fit.error < max(GOOD, self._teams[0].floor) or is_noise(fit)
 
     def _scene(self, team: Team, fields: Tensor, doubt: float, components: Components) -> Scene:
         scene = scene_of(
             team.group, self._record, fields, components, max(team.plan.sketch_tolerance, doubt / 3)
         )
-        floor = math.hypot(scene.problem.floor, 1.3 * doubt)
+        floor = math.hypot(scene.problem.floor, 1.3 * doubt, team.floor)
+        self._floor = floor
         scene.problem = replace(
             scene.problem, floor=floor, moving=self._problem.moving, report=self._problem.report
         )
@@ -174,24 +194,21 @@ class Scouts:
             ranks = team.plan.ranks or [1]
             carrier, frame = standing_frame(self._record, fields, sum(ranks))
             return [(carrier, part) for part in frame.split(ranks)]
-        trials = []
-        for components in self.components:
-            scene = self._scene(team, fields, doubt, components)
-            trials.append(
-                (components, scene, *self._search(team, scene, thorough and len(self.components) == 1))
-            )
-            if solved(trials[-1][2]):
-                break
+        scenes = [(kind, self._scene(team, fields, doubt, kind)) for kind in self.components]
+        if len(scenes) > 1:
+            matches = [_match(scene.problem) for _, scene in scenes]
+            scenes = [
+                pair for pair, match in zip(scenes, matches, strict=True) if match > CLOSE * max(matches)
+            ]
+        trials = [(kind, scene, *self._search(team, scene, thorough)) for kind, scene in scenes[:1]]
+        if not solved(trials[0][2]) or trials[0][2].error > trials[0][2].problem.floor / 2:
+            trials += [(kind, scene, *self._search(team, scene, thorough)) for kind, scene in scenes[1:]]
         # The first way is the likelier, so another must be clearly better.
-        best = min(
-            trials,
-            key=lambda trial: (sum(trial[2].ranks), trial[2].loss * (1 if trial is trials[0] else 1.5)),
+        kind, scene, fit, anchors = min(
+            trials, key=lambda t: (sum(t[2].ranks), t[2].loss * (1 if t is trials[0] else 1.5))
         )
-        components, scene, fit, anchors = best
-        if thorough and len(self.components) > 1 and not solved(fit):
-            fit, anchors = self._search(team, scene, True)
-        if thorough or components != self.components[0]:
-            self.components = [components]
+        if thorough or kind != self.components[0]:
+            self.components = [kind]
         return self._enlarged(team, scene, fit, anchors)
 
     def _search(self, team: Team, scene: Scene, thorough: bool) -> tuple[Fit, Sequence[Tensor] | None]:
