@@ -1,4 +1,4 @@
-"""Example problems with closed forms, on periodic grids.
+"""Example problems with closed forms.
 
 The four transport problems follow the shifted POD examples of Krah, Reiss, Zorawski and others.
 """
@@ -157,3 +157,35 @@ def _random_modes(rng: np.random.Generator, points: Array, rank: int) -> Array:
             ]
         modes.append(mode / np.abs(mode).max())
     return np.stack(modes)
+
+
+def planar_pair(
+    seed: int, size: int = 128, count: int = 100, growing: bool = False, vector: bool = False
+) -> Example:
+    """Return two random lopsided shapes that turn as they follow curved paths, which often meet.
+
+    The grid is open and in cells. Poses are in `se2`, or with `growing` in `sim2`, where each scale
+    changes twofold. Each carries its shape from where its centroid is the origin.
+    """
+    rng, cell = np.random.default_rng(seed), size / 128
+    x, times = np.arange(size) - (size - 1) / 2, np.linspace(0, 1, count)
+    t, fields, poses = times[:, None, None], np.zeros((count, size, size), complex), []
+    for _ in range(2):
+        blobs = rng.integers(2, 5)
+        centres = cell * rng.uniform(4, 10, blobs) * np.exp(2j * np.pi * rng.random(blobs))
+        widths = max(cell, 0.7) * rng.uniform(2.5, 5, blobs)
+        heights = rng.uniform(0.5, 1, blobs) * rng.choice([-1, 1], blobs, p=[0.25, 0.75])
+        centres -= np.average(centres, weights=abs(heights) * widths**2)
+        heights = heights * np.exp(2j * np.pi * rng.random(blobs) * vector)
+        start, bend, end = cell * rng.uniform(-32, 32, (3, 2)) @ [1, 1j]
+        shift = start * (1 - t) ** 2 + 2 * bend * t * (1 - t) + end * t**2
+        angle = rng.uniform(-7, 7) * t + rng.uniform(0, 0.6) * np.sin(
+            rng.uniform(2, 7) * t + rng.uniform(0, 6)
+        )
+        growth = np.log(2) * rng.choice([-1, 1]) * (t - 0.5) * growing
+        z = (x[:, None] + 1j * x - shift) * np.exp(-growth - 1j * angle)
+        for height, centre, width in zip(heights, centres, widths, strict=True):
+            fields += height * np.exp(1j * angle * vector) * np.exp(-(abs(z - centre) ** 2) / (2 * width**2))
+        poses.append(np.column_stack([part.ravel() for part in (shift.real, shift.imag, angle, growth)]))
+    u = np.stack([fields.real, fields.imag], axis=1) if vector else fields.real.copy()
+    return Example(Snapshots(u, Grid(x, x), times), [1, 1], np.stack(poses, axis=1)[..., : 3 + growing])

@@ -24,6 +24,7 @@ from equirom.groups.fields.components import SCALARS
 from equirom.groups.tensors import energy
 
 STEPS = 12
+ABSENT = 1e-7
 
 
 def encode(
@@ -44,7 +45,36 @@ def encode(
     clean, action = record if outliers is None else record.hiding(outliers), carriers[0].action
     alike = all(c.action is action and not f.offset for c, f in trained)
     if isinstance(action, Rendered) and alike and clean.weights is None:
-        return _in_coefficients(coefficients(groups[0], action.inner, record), groups[0], frames, hint, error)
+        found = _in_coefficients(
+            coefficients(groups[0], action.inner, record), groups[0], frames, hint, error
+        )
+    else:
+        found = _in_samples(record, times, groups, trained, known, error, outliers, hint)
+    # Nothing says where a frame is that none of the snapshots shows, so training decides.
+    sizes = [float(energy(f.amplitudes * energy(f.modes, 1).sqrt())) for f in found]
+    return [
+        replace(frame, poses=group.nearest(guess.poses))
+        if size < (min(error, 1e-3) + ABSENT) ** 2 * sum(sizes)
+        else frame
+        for frame, guess, group, size in zip(found, hint, groups, sizes, strict=True)
+    ]
+
+
+def _in_samples(
+    record: Record,
+    times: Tensor,
+    groups: Sequence[Group],
+    trained: Sequence[Placed],
+    known: Tensor,
+    error: float,
+    outliers: Tensor | None,
+    hint: Sequence[Frame],
+) -> list[Frame]:
+    """Place frames on weighted samples: from the hint, and then wherever a search of each group does better."""
+    clean, carriers = (
+        record if outliers is None else record.hiding(outliers),
+        [carrier for carrier, _ in trained],
+    )
     problem = clean.problem(carriers)
     found, losses = _settled(problem, hint, STEPS)
     for _ in range(2 if len({group.signature for group in groups}) > 1 else 1):

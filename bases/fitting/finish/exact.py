@@ -78,8 +78,10 @@ def fit_coefficients(
 
 def finished(fit: Fit, iterations: int, enough: float = 10 * EXACT) -> Fit:
     """Refine a fit until it gains next to nothing, with paths that follow the data."""
-    dear = not fit.problem.action.decouples and fit.residual.numel() > FINE_ENTRIES
-    return refine(fit, iterations, 0.05 if sum(fit.ranks) > LARGE else 0.02 if dear else 2e-3, SUPPLE, enough)
+    tolerance = (
+        2e-3 if fit.problem.action.decouples else 0.02 if fit.residual.numel() > FINE_ENTRIES else 0.01
+    )
+    return refine(fit, iterations, tolerance if sum(fit.ranks) <= LARGE else 0.05, SUPPLE, enough)
 
 
 def _loss(problem: Problem, frames: Sequence[Frame]) -> float:

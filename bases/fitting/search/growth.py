@@ -102,11 +102,11 @@ def polish(fit: Fit, frames: Sequence[Frame], iterations: int = 3) -> Fit:
     return refine(best_modes(fit.problem, frames, fit.ridge), iterations, 0.03)
 
 
-def grow(fit: Fit, plan: Plan, link: Linker = track, attempt: int = 0) -> Fit:
-    """Add whichever mode or frame gains most, until the plan is met."""
+def grow(fit: Fit, plan: Plan, link: Linker = track, attempt: int = 0, most: int = -1) -> Fit:
+    """Add whichever mode or frame gains most, until the plan is met, or `most` have been added."""
     problem, pool = fit.problem, None
-    while plan.ranks is not None or not fit.frames or fit.error > plan.tolerance:
-        ranks = fit.ranks
+    while most and (plan.ranks is not None or not fit.frames or fit.error > plan.tolerance):
+        ranks, most = fit.ranks, most - 1
         roomy = [k for k, r in enumerate(ranks) if plan.admits([*ranks[:k], r + 1, *ranks[k + 1 :]], problem)]
         depth = sum(plan.new_frames and plan.admits([*ranks, r + 1], problem) for r in range(LOOKAHEAD))
         depth *= plan.ranks is not None or sum(ranks) <= LARGE

@@ -104,10 +104,12 @@ def repair(fit: Fit, repairs: Sequence[Move] | None = None, rounds: int = ROUNDS
 def search(problem: Problem, ranks: Sequence[int]) -> Fit:
     """Return the best fit found with frames of these ranks, in any order."""
     found: list[Fit] = []
-    for start in from_clearest(problem, len(ranks)) if max(ranks) == 1 else ():
-        if nearly(fit := repair(start, [moves.relocated])):
-            return fit
-        found.append(fit)
+    for start in from_clearest(problem, ranks):
+        found.append(repair(start, [moves.relocated]))
+        if solved(found[-1]):
+            break
+    if found and nearly(best := min(found, key=cost)):
+        return best
     for attempt, floor in enumerate(FLOORS[: 1 + problem.effort]):
         view = problem if floor is None else problem.whitened(floor)
         fit = converge(grow(Fit(view, []), Plan(ranks), attempt=attempt))

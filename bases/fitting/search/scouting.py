@@ -24,7 +24,7 @@ from equirom.bases.fitting.problem import Fit, Problem, in_order
 from equirom.bases.fitting.refine import best_modes
 from equirom.bases.fitting.search.discovery import along, discover
 from equirom.bases.fitting.search.growth import Plan
-from equirom.bases.fitting.search.restarts import SOLVED, repair, solved, stilled, untangle
+from equirom.bases.fitting.search.restarts import NEAR, SOLVED, repair, solved, stilled, untangle
 from equirom.bases.fitting.search.scenes import Scene, scene_of
 from equirom.groups.base import Group
 from equirom.groups.fields.components import Components
@@ -152,7 +152,7 @@ class Scouts:
             and not self._level
             and (record.weights is None or bool(record.weights.all()))
         )
-        for _ in range(ROUNDS if not whole else int(fit.error < self._floor)):
+        for _ in range(ROUNDS if not whole else int(fit.error < NEAR * self._floor)):
             before = fit.loss
             for team in self._teams:
                 if self._good(fit) or not team.group.continuous.dim or not fit.problem.moving:

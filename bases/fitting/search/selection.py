@@ -16,6 +16,7 @@ from equirom.bases.fitting.search.growth import (
     polish,
     widened,
 )
+from equirom.bases.fitting.search.marching import from_clearest
 from equirom.bases.fitting.search.restarts import converge, repair, solved, transfer
 from equirom.bases.fitting.search.tracking import jump
 from equirom.groups.tensors import energy
@@ -24,12 +25,18 @@ ROUGH = 0.03  # Numbers of frames are compared at the size that reaches this err
 OUTLINE_SIZE = 20  # or at this size.
 SHARES = (3e-2, 3e-3, 3e-4)  # Modes with less of the energy than one of these may only be patching a path.
 PARALLEL = 3.0  # Frames whose paths stay within this many widths of parallel may be one.
+FEW_FRAMES = 3  # Up to this many frames of one mode each are tried first, where that is quick.
 HOPELESS = 0.3
 QUICK_REPAIRS = (moves.relocated, moves.reseeded, moves.straightened, moves.marched, moves.freed)
 
 
 def choose(problem: Problem, plan: Plan) -> Fit:
     """Return a small fit that meets the tolerance or the noise floor, or else the best within the budget."""
+    for ranks in ([1] * count for count in range(1, FEW_FRAMES + 1)):
+        if plan.admits(ranks, problem):
+            for start in from_clearest(problem, ranks, starts=1):
+                if solved(fit := repair(start, [moves.relocated])):
+                    return fit
     rough = replace(plan, tolerance=max(plan.tolerance, ROUGH), max_size=min(plan.max_size, OUTLINE_SIZE))
     view = problem.whitened(0.1)
     best = repair(grow(Fit(view, []), rough), [moves.reseeded], 1)
