@@ -140,7 +140,13 @@ def peak(batch: int, side: int, planes: int, real: bool, mode: str) -> float:
 
 def memory() -> None:
     print("Peak memory of a first call over the size of its score: real, complex")
-    for *case, mode in [(8, 512, 16, "periodic"), (8, 512, 16, "reflect"), (1, 2048, 8, "periodic")]:
+    for *case, mode in [
+        (8, 512, 16, "periodic"),
+        (8, 512, 16, "reflect"),
+        (1, 2048, 8, "periodic"),
+        (1, 2048, 8, "reflect"),
+        (1, 1024, 8, "periodic"),
+    ]:
         # A child of the fork server starts with a peak of its own.
         with multiprocessing.get_context("forkserver").Pool(1, maxtasksperchild=1) as pool:
             ratios = [pool.apply(peak, (*case, real, mode)) for real in (True, False)]

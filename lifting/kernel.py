@@ -42,7 +42,7 @@ class LiftingKernel(Storable, ABC):
     min_size
         The fewest samples along an axis on which the kernel makes sense: one number, or one for each axis.
     axial
-        Whether `directions` holds vectors such that, if mirroring a grid axis permutes them, it permutes the
+        Whether `directions` holds vectors such that, if mirroring grid axes permutes them, it permutes the
         responses alike. That holds when each plane's response is symmetric about its vector.
     summed
         The planes that `Lift.project` adds up.

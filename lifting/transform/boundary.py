@@ -38,12 +38,9 @@ class Extension:
         self.period = tuple(_period(n, mode, padding) for n, mode in zip(shape, modes, strict=True))
         self.inside: tuple[Any, ...] = (..., *(slice(n) for n in shape))
 
-    def extend(self, images: Tensor) -> Tensor:
-        """Return the period of each image, `(batch, *period)`."""
-        if self.period == self.shape:
-            return images
-        whole = images.new_zeros(len(images), *self.period)
-        whole[self.inside] = images
+    def extend(self, images: Tensor, whole: Tensor) -> Tensor:
+        """Write the period of each image into `whole`, `(batch, *period)`, and return that."""
+        whole.zero_()[self.inside] = images
         for axis, n, gap in self._mirrors():
             for source, target, weights in _reflections(whole, axis, n, gap):
                 target.addcmul_(source.flip(axis), weights)

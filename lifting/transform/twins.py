@@ -1,11 +1,16 @@
 """Finding the planes that are copies or mirror images of others."""
 
+from itertools import product
+
 import torch
 from torch import Tensor
 
 from equirom.lifting.kernel import LiftingKernel
 
 TIE = 1e-9
+
+Signs = tuple[int, ...]
+Rows = slice | list[int]
 
 
 def matching(rows: Tensor, table: Tensor) -> Tensor:
@@ -48,12 +53,11 @@ class Plan:
 
     Attributes
     ----------
-    sources, opposites
-        The planes that are transformed, and their opposite planes, or None unless all have one.
-    mirrors
-        For each axis, the plane into which mirroring it turns each plane, or None unless all have one.
     groups
-        The sources that each complex transform gives: one, or two for a real score.
+        The sources: the planes that each complex transform gives. That is one, or two for a real score.
+    orthants
+        For each choice of signs of a frequency, the signs at which the kernel is evaluated in its place, and
+        the plane there that stands for each plane.
     twins
         For each source, the planes that copy it, and whether they conjugate it.
     runs
@@ -61,19 +65,22 @@ class Plan:
     """
 
     def __init__(self, kernel: LiftingKernel, real: bool) -> None:
-        twins, self.real = Twins(kernel.directions), real
+        twins, self.real, self.planes = Twins(kernel.directions), real, kernel.planes
         self.real_response = not kernel.responses(torch.ones(1, kernel.dim, dtype=torch.float64)).is_complex()
         origins = twins.sources(mirrored=self.real_response)
-        self.sources: Tensor = origins.unique()
-        self.opposites, rows = _complete(twins.opposite[self.sources]), twins.directions
-        signs = 1 - 2 * torch.eye(kernel.dim).to(rows)
-        self.mirrors = [_complete(matching(rows * sign, rows)) if kernel.axial else None for sign in signs]
-        self.groups: list[list[int]] = [group.tolist() for group in self.sources.split(2 if real else 1)]
-        self.twins: dict[int, list[tuple[int, bool]]] = {source: [] for source in self.sources.tolist()}
+        sources, self.orthants = origins.unique(), _orthants(kernel, twins)
+        self.groups: list[list[int]] = [group.tolist() for group in sources.split(2 if real else 1)]
+        self.twins: dict[int, list[tuple[int, bool]]] = {source: [] for source in sources.tolist()}
         self.runs: list[tuple[slice, slice, bool]] = []
         for plane, (source, equal) in enumerate(zip(origins.tolist(), twins.equal.tolist(), strict=True)):
             if plane != source:
                 self._add_copy(plane, source, source != equal and not real)
+
+    def targets(self, transforms: slice) -> tuple[Rows, Rows]:
+        """Return the first and the second planes of these groups, as slices where they are evenly spaced."""
+        groups, step = self.groups[transforms], 1 + self.real
+        first, second = ([group[i] for group in groups if len(group) > i] for i in (0, 1))
+        return _spaced(first, step), _spaced(second, step)
 
     def _add_copy(self, plane: int, source: int, conjugate: bool) -> None:
         self.twins[source].append((plane, conjugate))
@@ -85,5 +92,21 @@ class Plan:
         self.runs.append((slice(start, plane + 1), slice(first, source + 1), conjugate))
 
 
-def _complete(planes: Tensor) -> Tensor | None:
-    return planes if (planes >= 0).all() else None
+def _spaced(planes: list[int], step: int) -> Rows:
+    even = len(planes) > 0 and planes == list(range(planes[0], planes[-1] + 1, step))
+    return slice(planes[0], planes[-1] + 1, step) if even else planes
+
+
+def _orthants(kernel: LiftingKernel, twins: Twins) -> dict[Signs, tuple[Signs, list[int]]]:
+    choices, rows = list(product((1, -1), repeat=kernel.dim)), twins.directions
+    moves = {choices[-1]: twins.opposite}
+    if kernel.axial:
+        moves = {signs: matching(rows * rows.new_tensor(signs), rows) for signs in choices[1:]}
+    symmetries = {signs: planes.tolist() for signs, planes in moves.items() if (planes >= 0).all()}
+    symmetries[choices[0]] = twins.equal.tolist()
+    found: dict[Signs, tuple[Signs, list[int]]] = {}
+    for base in choices:
+        if base not in found:
+            for signs, planes in symmetries.items():
+                found[tuple(a * b for a, b in zip(base, signs, strict=True))] = base, planes
+    return found

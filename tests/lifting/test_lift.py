@@ -1,6 +1,7 @@
 """The Lift module, against correlation done the slow and obvious way."""
 
 import copy
+import itertools
 import math
 import pickle
 from functools import cache
@@ -84,7 +85,7 @@ def test_planes_are_correlations_with_moved_kernels(name, mode, scipy_mode):
 
 @given(
     orientations=st.integers(1, 9),
-    shape=st.tuples(st.integers(1, 3), st.integers(1, 2), st.integers(4, 13), st.integers(4, 13)),
+    shape=st.tuples(st.integers(1, 3), st.integers(1, 2), st.integers(4, 19), st.integers(4, 19)),
     real=st.booleans(),
     block=st.sampled_from([1, 300, 1 << 18]),
 )
@@ -97,9 +98,37 @@ def test_every_shortcut_gives_the_plain_lift(orientations, shape, real, block):
     expected = torch.fft.ifft2(torch.fft.fft2(images)[:, :, None] * filters)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(bank, "BLOCK", block)
-        patch.setattr(bank, "PART", 30)
+        patch.setattr(bank, "STRIP", 30)
+        patch.setattr(bank, "UNFOLDED", 80)
         patch.setattr("equirom.groups.tensors.CHUNK_ENTRIES", block)
         assert error(Lift(cake, real, "periodic")(images), expected.real if real else expected) < 1e-13
+
+
+@pytest.mark.parametrize("real", [False, True])
+@pytest.mark.parametrize(
+    ("make", "size"),
+    [
+        (lambda: kernel("cake", orientations=6), (17, 10)),
+        (lambda: Blob(er.group("cyclic", order=3)), (8, 7)),
+        (lambda: kernel("monogenic"), (6, 8)),
+        (lambda: kernel("cake3d", orientations=12, axis=(1, 2, 4)), (4, 5, 6)),
+        (lambda: kernel("cake3d"), (6, 4, 5)),
+    ],
+)
+def test_folded_filters_and_their_adjoint(make, size, real, monkeypatch):
+    monkeypatch.setattr(bank, "BLOCK", 1)
+    monkeypatch.setattr(bank, "STRIP", 30)
+    monkeypatch.setattr(bank, "UNFOLDED", 1)
+    each, images, axes = make(), noise(1, 1, *size), list(range(-len(size), 0))
+    lines = [math.tau * torch.fft.fftfreq(n, dtype=torch.float64) for n in size]
+    both = [(line, torch.where(line.abs() > math.pi - 1e-9, math.pi, line)) for line in lines]
+    grids = [torch.cartesian_prod(*sides).view(*size, -1) for sides in itertools.product(*both)]
+    filters = sum(map(each.responses, grids)) / len(grids)
+    expected = torch.fft.ifftn(torch.fft.fftn(images[:, :, None], dim=axes) * filters, dim=axes)
+    assert error(Lift(each, real, "periodic")(images), expected.real if real else expected) < 1e-13
+    lift = Lift(each, real, padding=1)
+    assert error(lift(images.expand(bank.SHARED, 1, *size))[-1:], lift(images)) < 1e-14
+    assert torch.autograd.gradcheck(lift, images.requires_grad_(), fast_mode=True)
 
 
 @pytest.mark.parametrize("name", ["cake", "von_mises", "multiscale_cake", "cake3d", "cylinder", "delta"])
@@ -234,7 +263,7 @@ def test_the_cache_is_bounded_and_is_no_state(monkeypatch):
     for other in (copy.deepcopy(lift), pickle.loads(pickle.dumps(lift)), lift.double()):
         assert other(images).equal(score)
     with monkeypatch.context() as patch:
-        patch.setattr(bank, "sample_filters", None)  # The filters must not be built again.
+        patch.setattr(bank, "Filters", None)  # The filters must not be built again.
         lift.inverse(lift(images.clone().requires_grad_())).sum().backward()
     assert error(lift(images.double()).sum(2), images.double()) < 1e-13
     for n in range(4, 20):
@@ -261,6 +290,7 @@ def test_large_images_take_the_compact_route_and_little_work_space():
     with Largest() as largest:
         score = lift(images)
     assert 0 < largest.size < score.nbytes / 15
+    assert sum(operator.nbytes for operator in lift._cache.values()) < score.nbytes / 7
     assert error(score.sum(2), images) < 1e-6
 
 
