@@ -69,8 +69,10 @@ class Sphere:
         local, per_radian = vectors @ self.frame.to(vectors), self.steps / math.tau
         if local.shape[-1] == 1:
             return [((local[..., 0] < 0).long(), torch.ones_like(local[..., 0]))]
-        place = torch.atan2(local[..., -1], local[..., -2]) * per_radian - 0.5
-        around = [(node % self.steps, weight) for node, weight in neighbours(place)]
+        # atan2 is several times slower on strided arrays, and so is a remainder beside a look-up.
+        place = torch.atan2(local[..., -1].contiguous(), local[..., -2].contiguous()) * per_radian - 0.5
+        nodes = torch.arange(self.steps, device=vectors.device)
+        around = [(nodes.take(node), weight) for node, weight in neighbours(place.nan_to_num())]
         if local.shape[-1] == 2:
             return around
         index = self._index.to(vectors.device)

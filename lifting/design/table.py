@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from equirom.lifting.design.sphere import Sphere, neighbours
+from equirom.lifting.kernels.radial import squared_radius
 
 ON_NODE = 1e-14
 
@@ -26,9 +27,9 @@ class Table:
         if len(self.radii) == 1:
             return _stacked(around)
         levels, tiny = self.radii.log().to(frequencies), torch.finfo(frequencies.dtype).tiny
-        level = frequencies.norm(dim=-1).clamp_min(tiny).log()
+        level = squared_radius(frequencies).clamp_min(tiny).log() / 2
         below = torch.bucketize(level, levels[1:-1])
-        place = below + (level - levels[below]) / levels.diff()[below]
+        place = below + (level - levels.take(below)) / levels.diff().take(below)
         inside = place.clamp(0, len(levels) - 1)
         kept = (1 - (place - inside).abs()).clamp_min(0) if self.band else 1
         rings = [

@@ -19,6 +19,8 @@ from equirom.lifting.options import as_number, as_whole
 from equirom.lifting.transform.twins import Twins
 
 SOLIDS = {12: Tetrahedral, 24: Octahedral, 60: Icosahedral}
+OBLIQUE = (1 + math.sqrt(2), 1.0, 1.0)  # The cube turns it into the corners of a rhombicuboctahedron.
+ENOUGH_LINES = 12
 CUT = 1e-6  # The heat kernel's series ends where its terms fall below this.
 FLOOR = 1e-4  # Added to the even part, so that its sum over the planes is positive whatever was cut.
 
@@ -35,7 +37,8 @@ class Cake3D(LiftingKernel):
     orientations
         12, 24 (the default) or 60, for the tetrahedral, octahedral or icosahedral group.
     axis
-        The direction of the lines in plane 0. Along an axis of the group, several planes are equal.
+        The direction of the lines in plane 0. Along an axis of the group, several planes are equal. So it
+        is axis 0 by default only if that leaves 12 lines, or one for every two planes, and 30° off otherwise.
     spread
         The diffusion time `s` on the sphere. Less is more selective.
     sigma, flatness, window
@@ -51,7 +54,7 @@ class Cake3D(LiftingKernel):
         self,
         orientations: int | None = None,
         *,
-        axis: Sequence[float] = (1.0, 0.0, 0.0),
+        axis: Sequence[float] | None = None,
         spread: float = 0.1,
         sigma: float | None = 4.0,
         flatness: int = 1,
@@ -66,6 +69,9 @@ class Cake3D(LiftingKernel):
             orientations, subgroup = None, SOLIDS[count]()
         self._subgroup = choose_subgroup(orientations, subgroup)
         require_rigid(self, 3)
+        if axis is None:
+            lines = len(Twins(self.matrices[..., 0]).up_to_sign()[0])
+            axis = (1.0, 0.0, 0.0) if lines >= min(self.planes / 2, ENOUGH_LINES) else OBLIQUE
         self.axis = as_vector(axis, "axis")
         if len(self.axis) != 3 or not self.axis.any():
             raise ValueError(f"axis must be three numbers that are not all zero, got {axis}")

@@ -127,6 +127,16 @@ def test_cake3d_turns_with_the_volume(mode):
     assert error(turned[:, :, rows], score) < 1e-13 < 0.01 < error(turned, score)
 
 
+@pytest.mark.parametrize("orientations", [12, None, 60])
+def test_cake3d_tells_the_diagonals_of_the_cube_apart(orientations):
+    kernel, points = er.kernel("cake3d", orientations=orientations), torch.tensor(np.indices((13,) * 3) - 6.0)
+    lines = torch.tensor([[1, 1, 1], [1, 1, -1], [1, -1, 1], [-1, 1, 1]]).double() / math.sqrt(3)
+    tubes = torch.exp((torch.tensordot(lines, points, 1) ** 2 - points.square().sum(0)) / 4)
+    fibres = Lift(kernel, real=True, boundary="periodic")(tubes[None])[0, :, :, 6, 6, 6]
+    best = kernel.directions[fibres.argmax(1)]
+    assert ((best * lines).sum(1).abs() > math.cos(math.radians(32))).all()
+
+
 def test_cake3d_answers_to_lines_along_its_directions():
     kernel, points = er.kernel("cake3d", orientations=60), torch.tensor(np.indices((17, 17, 17)) - 8.0)
     direction = kernel.directions[17]

@@ -263,7 +263,7 @@ def test_the_cache_is_bounded_and_is_no_state(monkeypatch):
     for other in (copy.deepcopy(lift), pickle.loads(pickle.dumps(lift)), lift.double()):
         assert other(images).equal(score)
     with monkeypatch.context() as patch:
-        patch.setattr(bank, "Filters", None)  # The filters must not be built again.
+        patch.setattr(bank.Filters, "__init__", None)  # The filters must not be built again.
         lift.inverse(lift(images.clone().requires_grad_())).sum().backward()
     assert error(lift(images.double()).sum(2), images.double()) < 1e-13
     for n in range(4, 20):
