@@ -13,19 +13,21 @@ import torch
 from matplotlib.figure import Figure
 from networks import NETWORKS
 from retinas import SHRINK, Retinas, eyes, label, label_path, picture, read
+from soap import Soap
 from torch import Tensor, nn
 
 from equirom.groups.storage import atomic_path, writable
 
 BATCH, PATCH = 4, 36  # In working pixels.
-RATE, WARM_UP = 0.02, 0.03
-THRESHOLDS = torch.linspace(-2, 2, 17)  # On the logits.
-THINNING = 3  # The threshold is chosen on every third training image.
+RATE = 0.015
+WARM_UP, COOLING = 0.03, 0.8  # The shares of the time over which the rate rises, and falls.
+THRESHOLDS = torch.linspace(-3, 3, 25)  # On the logits.
+LATEST = 6  # The threshold is chosen on the last training eyes, since labels are narrower from child 8 on.
 DEGREES = 45
 
 
 def logits(network: nn.Module, images: Tensor) -> Tensor:
-    return nn.functional.interpolate(network(images), scale_factor=SHRINK, mode="bilinear")
+    return nn.functional.interpolate(network(images), scale_factor=SHRINK, mode="bicubic")
 
 
 def dice(found: Tensor, labels: Tensor) -> Tensor:
@@ -43,23 +45,25 @@ def patches(data: Retinas, vessels: Tensor) -> tuple[Tensor, Tensor]:
         axes = [axis for axis in (1, 2) if torch.rand(()) < 0.5]
         for parts, whole, k in ((images, data.images, 1), (labels, data.labels, SHRINK)):
             parts.append(whole[eye, :, k * top : k * (top + size), k * left : k * (left + size)].flip(axes))
-    return torch.stack(images) * (0.2 * torch.randn(BATCH, 3, 1, 1)).exp(), torch.stack(labels).float()
+    gains = (0.2 * torch.randn(BATCH, 3, 1, 1)).exp()
+    return torch.stack(images) * gains, torch.stack(labels).float()
 
 
 def train(network: nn.Module, data: Retinas, seconds: float) -> tuple[int, float]:
     """Train for `seconds` of processor time, and return the steps and the time that were taken."""
     vessels = data.labels.nonzero()
-    optimiser = torch.optim.AdamW(network.parameters(), betas=(0.9, 0.99), weight_decay=0, fused=True)
+    optimisers = [Soap(parameter) for parameter in network.parameters()]
     logits(network, patches(data, vessels)[0]).sum().backward()  # Compiling on first use is not training.
+    network.zero_grad()
     start, steps = process_time(), 0
     while (done := (process_time() - start) / seconds) < 1:
-        optimiser.param_groups[0]["lr"] = RATE * min(done / WARM_UP, (1 + math.cos(math.pi * done)) / 2)
+        rate = RATE * min(done / WARM_UP, 1, (1 - done) / COOLING)
         images, labels = patches(data, vessels)
         found = logits(network, images)
         loss = nn.functional.binary_cross_entropy_with_logits(found, labels) - dice(found.sigmoid(), labels)
-        optimiser.zero_grad()
         loss.backward()
-        optimiser.step()
+        for optimiser in optimisers:
+            optimiser.step(rate)
         steps += 1
     return steps, process_time() - start
 
@@ -118,7 +122,7 @@ def main(arguments: list[str] | None = None) -> None:
         torch.manual_seed(options.seed)
         network = NETWORKS[name]()
         steps, seconds = train(network, training, options.seconds)
-        threshold = best_threshold(network, Retinas(*(part[::THINNING] for part in training)))
+        threshold = best_threshold(network, Retinas(*(part[-LATEST:] for part in training)))
         found = predict(network, upright) > threshold
         scores = dice(found, upright.labels), dice(predict(network, turned) > threshold, turned.labels)
         count = sum(parameter.numel() for parameter in network.parameters())

@@ -1,13 +1,32 @@
 """What all layers share: checks of their input, and tables that follow them across devices and precisions."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from functools import wraps
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 import torch
 from torch import Tensor
 
 from equirom.groups import DiscreteSubgroup
 from equirom.lifting.layers.fibre import Fibre
+
+Init = TypeVar("Init", bound=Callable[..., None])
+
+
+def built_on_cpu(init: Init) -> Init:
+    """Run a module's constructor on the processor, where groups are, and then move it to the default device."""
+
+    @wraps(init)
+    def build(self: torch.nn.Module, *arguments: Any, **options: Any) -> None:
+        device = torch.get_default_device()
+        if device.type == "cpu":
+            return init(self, *arguments, **options)
+        with torch.device("cpu"):
+            init(self, *arguments, **options)
+        self.to(device)
+        return None
+
+    return cast(Init, build)
 
 
 class Tables(torch.nn.Module):
@@ -21,8 +40,7 @@ class Tables(torch.nn.Module):
         super().__init__()
         self._exact = tables
         for name, table in tables.items():
-            like = torch.empty(0, dtype=None if table.is_floating_point() else table.dtype)
-            self.register_buffer(name, _rounded(table, like), persistent=False)
+            self.register_buffer(name, _rounded(table, torch.empty(0)), persistent=False)
 
     def __getitem__(self, name: str) -> Tensor:
         table: Tensor = getattr(self, name)
@@ -45,10 +63,10 @@ class Layer(torch.nn.Module):
     takes_images: ClassVar[bool] = False
     shown: ClassVar[tuple[str, ...]] = ()  # The attributes that the repr lists.
 
+    @built_on_cpu
     def __init__(self, subgroup: DiscreteSubgroup, in_channels: int | None = None) -> None:
         super().__init__()
-        with torch.device("cpu"):
-            self.fibre = Fibre(subgroup)
+        self.fibre = Fibre(subgroup)
         self.subgroup, self.in_channels = subgroup, in_channels
         self.planes, self.dim = self.fibre.planes, self.fibre.dim
 

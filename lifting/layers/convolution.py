@@ -1,7 +1,7 @@
 """Learned convolutions: from images to scores, and from scores to scores."""
 
 import math
-from typing import Any
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -9,7 +9,7 @@ from torch.nn import Parameter
 
 from equirom.groups import DiscreteSubgroup
 from equirom.groups.tensors import as_count
-from equirom.lifting.layers.base import Layer, Tables, as_flag
+from equirom.lifting.layers.base import Layer, Tables, as_flag, built_on_cpu
 from equirom.lifting.layers.ops.correlation import correlate, correlate_planes
 from equirom.lifting.layers.ops.plain import mix
 from equirom.lifting.layers.stencils import Band, Stencils, as_size, steerable_basis
@@ -19,7 +19,7 @@ from equirom.lifting.options import as_whole
 class Convolution(Layer):
     """What both convolutions share. `weight` holds the coefficients of kernels in a steerable basis."""
 
-    shown = ("in_channels", "out_channels", "kernel_size", "stride", "degree")
+    shown: ClassVar[tuple[str, ...]] = ("in_channels", "out_channels", "kernel_size", "stride", "degree")
     weight: Parameter
 
     def __init__(
@@ -70,6 +70,7 @@ class LiftingConv(Convolution):
 
     takes_images = True
 
+    @built_on_cpu
     def __init__(
         self,
         subgroup: DiscreteSubgroup,
@@ -127,8 +128,9 @@ class GroupConv(Convolution):
         `(C', basis)` if separable, and otherwise None.
     """
 
-    shown: Any = (*Convolution.shown, "separable")
+    shown = (*Convolution.shown, "separable")
 
+    @built_on_cpu
     def __init__(
         self,
         subgroup: DiscreteSubgroup,

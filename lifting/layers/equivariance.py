@@ -17,7 +17,7 @@ from equirom.lifting.layers.fibre import SAME, Chart, Fibre, interpolation, plan
 from equirom.lifting.lift import Lift
 from equirom.lifting.options import as_number
 
-SIDES = {1: 257, 2: 65, 3: 25}  # Odd, so that whole shears and dilations map pixels to pixels.
+SIDES = {1: 256, 2: 64, 3: 24}
 BLUR = 2.0  # Pixels.
 TAPER = (0.6, 0.85)  # Shares of the half width. The error is taken within the second.
 BUMP_WIDTH = 1.5  # Planes.
@@ -232,7 +232,9 @@ def _input_shape(module: Any, action: _Action) -> tuple[int, ...]:
         )
     channels = next((count for part in layers if (count := getattr(part, "in_channels", None))), 1)
     fibre = [layers[0].planes] if isinstance(layers[0], Layer) and not layers[0].takes_images else []
-    return (2 if action.dim < 3 else 1, channels, *fibre, *[SIDES[action.dim]] * action.dim)
+    # Even sizes show faults of striding, but only at odd ones do whole shears and dilations keep the grid.
+    side = SIDES[action.dim] + (action.fibre is not None and not action.fibre.subgroup.finite)
+    return (2 if action.dim < 3 else 1, channels, *fibre, *[side] * action.dim)
 
 
 @contextmanager

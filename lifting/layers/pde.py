@@ -6,6 +6,7 @@ across them, and turning, in pixels and radians. The score keeps its edge values
 """
 
 import math
+from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar
 
@@ -15,10 +16,10 @@ from torch.nn import Parameter
 
 from equirom.groups import DiscreteSubgroup
 from equirom.groups.tensors import as_count
-from equirom.lifting.layers.base import Layer, Tables, as_flag, autocasting
+from equirom.lifting.layers.base import Layer, Tables, as_flag, autocasting, built_on_cpu
 from equirom.lifting.layers.fibre import SAME, Chart, interpolation, plane_weights
 from equirom.lifting.layers.ops.correlation import slide
-from equirom.lifting.layers.ops.morphology import morphology
+from equirom.lifting.layers.ops.morphology import extremum
 from equirom.lifting.layers.ops.plain import extend, mix
 from equirom.lifting.layers.pooling import ScoreNorm
 from equirom.lifting.layers.stencils import Band, Stencils, as_size, ball, cubic, outer
@@ -36,7 +37,7 @@ def _without_autocast(values: Tensor) -> AbstractContextManager[Any]:
     return torch.autocast(values.device.type, enabled=False) if autocasting(values) else nullcontext()
 
 
-class Evolution(Layer):
+class Evolution(Layer, ABC):
     """A step that evolves each channel alone, in at least single precision."""
 
     shown: ClassVar[tuple[str, ...]] = ("in_channels",)
@@ -53,11 +54,13 @@ class Evolution(Layer):
         with _without_autocast(score):
             return self._evolve(_precise(score), _precise(self._coefficients())).to(score.dtype)
 
+    @abstractmethod
     def _coefficients(self) -> Tensor:
-        raise NotImplementedError
+        """Return the learned parameter, `(channels, d + m)`."""
 
+    @abstractmethod
     def _evolve(self, score: Tensor, coefficients: Tensor) -> Tensor:
-        raise NotImplementedError
+        """Solve the equation. Both arguments are in single or double precision."""
 
 
 class Convection(Evolution):
@@ -72,6 +75,7 @@ class Convection(Evolution):
         `c`, `(channels, d + m)`.
     """
 
+    @built_on_cpu
     def __init__(self, subgroup: DiscreteSubgroup, channels: int) -> None:
         super().__init__(subgroup, channels)
         dim, nodes, widths, inverse = self.dim, *self.chart.cardinals(BUMP_WIDTH)
@@ -129,6 +133,7 @@ class Spreading(Evolution):
 
     shown: ClassVar[tuple[str, ...]] = ("in_channels", "kernel_size", "fibre_size")
 
+    @built_on_cpu
     def __init__(
         self,
         subgroup: DiscreteSubgroup,
@@ -168,6 +173,7 @@ class Spreading(Evolution):
 class Diffusion(Spreading):
     """Solves `∂U/∂t = Σ A_k² U / 4m_k`, by the mean with the weights `exp(-ρ²)`. See `Spreading`."""
 
+    @built_on_cpu
     def __init__(
         self,
         subgroup: DiscreteSubgroup,
@@ -227,10 +233,7 @@ class Morphology(Spreading):
             self._squares(coefficients) / (2 * self.alpha) ** 2,
         )
         costs = (2 * self.alpha - 1) * squares.clamp(max=math.exp(MAX_LOG / power)) ** power
-        result: Tensor = morphology(score, costs, self.tables["offsets"], self.tables["sources"], self.sign)[
-            0
-        ]
-        return result
+        return extremum(score, costs, self.tables["offsets"], self.tables["sources"], self.sign)
 
 
 class Dilation(Morphology):

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from equirom.lifting.layers.base import autocasting
 from equirom.lifting.layers.ops.depthwise import depthwise
-from equirom.lifting.layers.ops.plain import convolve
+from equirom.lifting.layers.ops.plain import convolve, transformed
 from equirom.lifting.layers.ops.tiles import tiled, worth_tiles
 
 
@@ -14,18 +14,19 @@ def leftover(size: int, stride: int) -> int:
     return (size - 1) % stride
 
 
-def _routed(values: Tensor) -> bool:
+def _routed(values: Tensor, kernel: Tensor) -> bool:
     """Tell whether to leave torch's own route. Accelerators and half precision have fast routes built in."""
     return (
         values.device.type == "cpu"
         and values.dtype in (torch.float32, torch.float64)
         and not autocasting(values)
+        and not transformed(values, kernel)
     )
 
 
 def slide(values: Tensor, kernel: Tensor, padding: list[int], step: int = 1) -> Tensor:
     """Return `convolve` at every pixel, by the route with the faster gradient."""
-    if kernel.requires_grad and kernel.shape[:2] == (values.shape[1], 1) and _routed(values):
+    if kernel.requires_grad and kernel.shape[:2] == (values.shape[1], 1) and _routed(values, kernel):
         result: Tensor = depthwise(values, kernel, padding, step)
         return result
     return convolve(values, kernel, 1, padding, step)
@@ -40,7 +41,7 @@ def correlate(values: Tensor, kernel: Tensor, step: int = 1, stride: int = 1) ->
     kernel = kernel if autocasting(values) else kernel.to(values.dtype)
     padding = [step * (size // 2) for size in kernel.shape[2:]]
     if stride == 1:
-        if step == 1 and _routed(values) and worth_tiles(values, kernel):
+        if step == 1 and _routed(values, kernel) and worth_tiles(values, kernel):
             result: Tensor = tiled(values, kernel)
             return result
         return slide(values, kernel, padding, step)

@@ -18,8 +18,12 @@ index = np.uint64
 
 
 @compiled  # type: ignore[untyped-decorator]
-def _sample(samples: Any, padded: Any, start: Any, shifts: Any, weights: Any, counts: Any) -> None:
+def _sample(
+    samples: Any, padded: Any, start: Any, shifts: Any, weights: Any, counts: Any, needed: Any
+) -> None:
     for t in range(index(len(counts))):
+        if not needed[t]:
+            continue
         if counts[t] == 1:
             at = index(start + shifts[t, 0])
             for p in range(index(RUN)):
@@ -38,12 +42,12 @@ def _sample(samples: Any, padded: Any, start: Any, shifts: Any, weights: Any, co
 
 
 @compiled  # type: ignore[untyped-decorator]
-def _compare(best: Any, winner: Any, samples: Any, costs: Any, code: Any) -> None:
-    last = len(costs) - 1
+def _compare(best: Any, winner: Any, samples: Any, costs: Any, taps: Any, code: Any) -> None:
+    last = len(taps) - 1
     for t in range(0, last + 1, TOGETHER):
-        a, b, c = index(t), index(min(t + 1, last)), index(min(t + 2, last))
+        a, b, c = taps[t], taps[min(t + 1, last)], taps[min(t + 2, last)]
         cost_a, cost_b, cost_c = costs[a], costs[b], costs[c]
-        code_a, code_b, code_c = np.int32(code + t), np.int32(code + t + 1), np.int32(code + t + 2)
+        code_a, code_b, code_c = np.int32(code + a), np.int32(code + b), np.int32(code + c)
         for p in range(index(RUN)):
             top, who = best[p], winner[p]
             value = samples[a, p] - cost_a
@@ -60,8 +64,8 @@ def forward(
     score: Any,
     result: Any,
     winners: Any,
-    channels: Any,
     costs: Any,
+    useful: Any,
     sign: Any,
     sources: Any,
     spread: Any,
@@ -70,7 +74,7 @@ def forward(
     weights: Any,
     counts: Any,
 ) -> None:
-    """Fill `result` and `winners`, both `(item, N, pixel)` like `score`."""
+    """Fill `result` and `winners`, both `(item, N, pixel)` like `score`, from the `useful` of `(item, R, T)` taps."""
     planes, neighbours, taps, length = score.shape[1], costs.shape[1], costs.shape[2], len(spread)
     targets = np.full((planes, neighbours), -1)
     for i in range(planes):
@@ -79,7 +83,17 @@ def forward(
                 targets[sources[i, r], r] = i
     padded, samples = np.zeros(planes * length + RUN, score.dtype), np.empty((taps, RUN), score.dtype)
     best, winner = np.empty((planes, RUN), score.dtype), np.empty((planes, RUN), np.int32)
+    live, lives = np.empty((neighbours, taps), np.uint32), np.empty(neighbours, np.int64)
+    needed = np.empty(taps, np.bool_)
     for item in range(len(score)):
+        for t in range(taps):
+            needed[t] = False
+        for r in range(neighbours):
+            lives[r] = 0
+            for t in range(taps):
+                if useful[item, r, t]:
+                    live[r, lives[r]], needed[t] = t, True
+                    lives[r] += 1
         for j in range(planes):
             plane, room = score[item, j], padded[j * length :]
             for p in range(index(length)):
@@ -92,11 +106,18 @@ def forward(
                 for p in range(index(RUN)):
                     best[i, p], winner[i, p] = padded[at + p], 0
             for j in range(planes):
-                _sample(samples, padded, start, shifts[j], weights[j], counts[j])
+                _sample(samples, padded, start, shifts[j], weights[j], counts[j], needed)
                 for r in range(neighbours):
                     target = targets[j, r]
                     if target >= 0:
-                        _compare(best[target], winner[target], samples, costs[channels[item], r], r * taps)
+                        _compare(
+                            best[target],
+                            winner[target],
+                            samples,
+                            costs[item, r],
+                            live[r, : lives[r]],
+                            r * taps,
+                        )
             stop = done
             while stop < len(inner) and inner[stop] < start + RUN:
                 stop += 1

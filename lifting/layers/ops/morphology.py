@@ -5,13 +5,13 @@ processor runs compiled loops, and any other device the same steps in torch.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from equirom.lifting.layers.ops.plain import flat_indices, run_rows
+from equirom.lifting.layers.ops.plain import flat_indices, run_rows, transformed
 from equirom.lifting.layers.stencils import cubic, lattice, outer
 from equirom.lifting.transform.memory import empty
 
@@ -80,20 +80,37 @@ def portable(
     return (sign * best).reshape(score.shape).contiguous(), winners.view(score.shape)
 
 
+def _winning(reads: Reads, codes: Tensor, sources: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield the places and the weights, `(B, C, N · pixel)`, of each term in the sums that the winners read."""
+    origins = _origins(sources, reads.counts.shape[1]).expand(*codes.shape[:2], -1, -1).gather(3, codes)
+    for e in range(int(reads.counts.max())):
+        shifts, weights = (table[..., e].flatten()[origins] for table in (reads.shifts, reads.weights))
+        yield (shifts + reads.inner).flatten(2), weights.flatten(2)
+
+
+def _replay(score: Tensor, terms: Tensor, winners: Tensor, offsets: Tensor, sources: Tensor) -> Tensor:
+    """Return what the winning taps read, plus their `terms`, `(C, R, T)`. It is the transpose of `slopes`."""
+    reads, codes = _reads(offsets, score.shape[3:]), winners.flatten(3).long()
+    padded = score.flatten(3)[..., reads.spread].flatten(2)
+    total = terms.flatten(1).expand(len(score), -1, -1).gather(2, codes.flatten(2))
+    for places, weights in _winning(reads, codes, sources):
+        total = total + weights * padded.gather(2, places)
+    return total.view(score.shape)
+
+
 def portable_slopes(
     slope: Tensor, winners: Tensor, offsets: Tensor, sources: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Return the gradient for the score, and the sum of `slope` over the pixels that each tap won, `(C, R, T)`."""
     reads, taps = _reads(offsets, slope.shape[3:]), offsets.shape[1]
-    values, codes = slope.flatten(3), winners.flatten(3).long()
-    totals = slope.new_zeros(*slope.shape[:2], sources.shape[1] * taps)
-    totals.scatter_add_(2, codes.flatten(2), values.flatten(2))
-    origins = _origins(sources, taps).expand(*slope.shape[:2], -1, -1).gather(3, codes)
+    values, codes = slope.flatten(2), winners.flatten(3).long()
+    totals = slope.new_zeros(*slope.shape[:2], sources.shape[1] * taps).scatter_add_(
+        2, codes.flatten(2), values
+    )
     padded = slope.new_zeros(*slope.shape[:3], len(reads.spread))
-    for e in range(int(reads.counts.max())):
-        places, shares = reads.shifts[..., e].take(origins) + reads.inner, reads.weights[..., e].take(origins)
-        padded.flatten(2).scatter_add_(2, places.flatten(2), (values * shares).flatten(2))
-    score_slope = values.new_zeros(values.shape).index_add_(3, reads.spread, padded)
+    for places, weights in _winning(reads, codes, sources):
+        padded.flatten(2).scatter_add_(2, places, weights * values)
+    score_slope = slope.new_zeros(codes.shape).index_add_(3, reads.spread, padded)
     return score_slope.view(slope.shape), totals.sum(0).unflatten(1, (-1, taps))
 
 
@@ -110,8 +127,11 @@ def _(score: Tensor, costs: Tensor, offsets: Tensor, sources: Tensor, sign: int)
     from equirom.lifting.layers.ops.loops import forward
 
     result, winners = (empty(score.shape, dtype, score.device) for dtype in (score.dtype, torch.int32))
-    own = [*map(_items, (score, result, winners)), torch.arange(score.shape[1]).repeat(len(score))]
-    run_rows(forward, own, [costs, score.new_tensor(sign), sources, *_reads(offsets, score.shape[3:])])
+    own, reads = [_items(x) for x in (score, result, winners)], _reads(offsets, score.shape[3:])
+    # A tap that costs more than a channel's whole range, with the overshoot of interpolation, cannot win.
+    ranges, costs = own[0].amax((1, 2)) - own[0].amin((1, 2)), costs.repeat(len(score), 1, 1)
+    useless = costs > ranges[:, None, None] * (1 + reads.weights.abs().sum(-1).max()) / 2
+    run_rows(forward, [*own, costs, ~useless], [score.new_tensor(sign), sources, *reads])
     return result, winners
 
 
@@ -156,10 +176,28 @@ def _keep_winners(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, Te
 
 def _second_backward(ctx: Any, score: Tensor, totals: Tensor) -> tuple[Tensor | None, ...]:
     """Apply the transpose of `slopes`, which is linear in its first argument."""
-    winners, offsets, sources = ctx.saved_tensors
-    transpose = torch.func.vjp(lambda x: portable_slopes(x, winners, offsets, sources), score.detach())[1]
-    return *transpose((score, totals)), None, None, None
+    return _replay(score, totals, *ctx.saved_tensors), None, None, None
 
 
 morphology.register_autograd(_backward, setup_context=_keep)
 slopes.register_autograd(_second_backward, setup_context=_keep_winners)
+
+
+@morphology.register_vmap
+def _(info: Any, axes: tuple[int | None, ...], score: Tensor, costs: Tensor, *rest: Any) -> tuple[Any, Any]:
+    """Treat the mapped axis as more channels."""
+    score, costs = (
+        x.expand(info.batch_size, *x.shape) if axis is None else x.movedim(axis, 0)
+        for x, axis in ((score, axes[0]), (costs, axes[1]))
+    )
+    results = morphology(score.transpose(0, 1).flatten(1, 2), costs.flatten(0, 1), *rest)
+    return tuple(x.unflatten(1, costs.shape[:2]) for x in results), (1, 1)
+
+
+def extremum(score: Tensor, costs: Tensor, offsets: Tensor, sources: Tensor, sign: int) -> Tensor:
+    """Return the first result of `portable`, by the fastest route that gives the derivatives being asked for."""
+    if transformed(score, costs):
+        winners = morphology(score.detach(), costs.detach(), offsets, sources, sign)[1]
+        return _replay(score, -sign * costs, winners, offsets, sources)
+    result: Tensor = morphology(score, costs, offsets, sources, sign)[0]
+    return result

@@ -5,8 +5,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 WORTH_THREADS = 1 << 17  # Entries of the score.
+
+
+def transformed(*tensors: Tensor) -> bool:
+    """Tell whether `torch.func` or forward mode is watching, which would lose their way in a custom operator."""
+    return not torch.compiler.is_compiling() and any(
+        torch.func.debug_unwrap(x) is not x or forward_ad.unpack_dual(x).tangent is not None for x in tensors
+    )
 
 
 def convolve(

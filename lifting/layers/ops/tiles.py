@@ -1,9 +1,9 @@
 """Correlation of many channels by Fourier transforms of small tiles.
 
 In the transform of a tile, a correlation is one product of matrices for each frequency. At 5 × 5 that takes a
-seventh of the multiplications. The transforms are products of real matrices too, which leaves the channels
-as the last axes and so needs no transposing between steps. One frequency of the first axis is worked at a
-time, so the kernel's transform stays in cache and is never held whole.
+seventh of the multiplications. The transforms are products of real matrices too, since an FFT would want the
+samples as the last axes, and transposing to and fro costs more than it saves. One frequency of the first
+axis is worked at a time, so the kernel's transform stays in cache and is never held whole.
 """
 
 import math
@@ -13,30 +13,31 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from equirom.groups.tensors import chunks
 from equirom.lifting.transform.memory import empty
 
 # Below these, the direct route is as fast.
 MIN_CHANNELS = 64
-MIN_TAPS = 25
-MIN_POINTS_PER_TAP = 128
+MIN_SIZE = 5
+MIN_POINTS = 6000
+MIN_PRODUCTS = 3e9
 
-CACHE_SHARE = 4  # Transposing reads each cache line many times, so it works on a quarter of the usual chunk.
 MAX_BLOCK = 1 << 25  # Numbers in the part of the kernel's transform that is held.
 TILE_FACTORS = (1, 1.5, 2, 2.5, 3, 3.5)  # The cores that are tried, in kernel sizes.
-KERNEL_COST = 60  # Transforming the kernel costs as much as multiplying it with this many tiles.
+KERNEL_COST = 40  # Transforming the kernel costs as much as multiplying it with this many tiles.
 TRANSFORM_COST = 8  # A transform costs as much as this many channels for each sample along a tile's side.
 
 
 def worth_tiles(values: Tensor, kernel: Tensor) -> bool:
     """Tell whether `tiled` is faster than torch's own route on a processor."""
-    sizes = kernel.shape[2:]
-    taps, block = math.prod(sizes), 4 * math.prod(kernel.shape[:2]) * math.prod([3 * k for k in sizes[1:]])
+    sizes, points = kernel.shape[2:], values.numel() // values.shape[1]
     return (
         min(kernel.shape[0], kernel.shape[1]) >= MIN_CHANNELS
-        and taps >= MIN_TAPS
-        and block <= MAX_BLOCK
-        and values.numel() >= MIN_POINTS_PER_TAP * taps * values.shape[1]
+        and min(sizes) >= MIN_SIZE
+        and points >= MIN_POINTS
+        and points * kernel.numel() >= MIN_PRODUCTS
+        and all(n >= 3 * k for n, k in zip(values.shape[2:], sizes, strict=True))
+        and len(sizes) > 1
+        and 4 * math.prod([*kernel.shape[:2], *(3 * k for k in sizes[1:])]) <= MAX_BLOCK
     )
 
 
@@ -67,8 +68,8 @@ class Tiling:
     def matrices(self, sizes: Sequence[int], sign: int, inverse: bool = False) -> list[Tensor]:
         """Return each axis's transform of `sizes` samples, with real and imaginary parts as an axis of two.
 
-        The first is `(frequency · part, sample)` and the others `(frequency · part, part · sample)`. With
-        `inverse`, they are scaled so that their transposes undo the transform.
+        The first is `(frequency · part, sample)` and the others `(frequency · part, part · sample)`, but the
+        last of those has its part first. With `inverse`, their transposes undo the transform.
         """
         matrices = []
         for axis, (length, size) in enumerate(zip(self.lengths, sizes, strict=True)):
@@ -76,80 +77,87 @@ class Tiling:
             angles = sign * math.tau / length * waves * torch.arange(size)
             cos, sin = angles.cos(), angles.sin()
             if axis:
-                matrix = torch.stack([torch.cat([cos, -sin], 1), torch.cat([sin, cos], 1)], 1)
+                parts = [torch.cat([cos, -sin], 1), torch.cat([sin, cos], 1)]
+                matrix = torch.stack(parts, int(axis < len(sizes) - 1))
             else:
                 twins = 1 + (2 * waves % length != 0) * inverse  # The opposite frequency is left out.
                 matrix = torch.stack([cos * twins, sin * twins], 1)
             matrices.append((matrix.flatten(0, 1) / (length if inverse else 1)).to(self.like))
         return matrices
 
+    def _places(self, lengths: Sequence[int]) -> Tensor:
+        """Return the place in a channel `(B, *space)` of each sample `(*lengths, tile)`, or its end if outside."""
+        dim, end = len(lengths), self.batch * math.prod(self.space)
+        pads = [(length - core) // 2 for length, core in zip(lengths, self.cores, strict=True)]
+        places = torch.arange(end).view(self.batch, *self.space)
+        for axis, (n, count, core, pad) in enumerate(
+            zip(self.space, self.counts, self.cores, pads, strict=True)
+        ):
+            widths = [0, 0] * (dim - 1) + [pad, count * core - n + pad]
+            places = torch.nn.functional.pad(places, widths, value=end).unfold(axis + 1, lengths[axis], core)
+        return places.permute(*range(dim + 1, 2 * dim + 1), *range(dim + 1)).flatten()
+
     def cut(self, values: Tensor, lengths: Sequence[int], first: Tensor) -> Tensor:
-        """Return tiles of `lengths`, transformed along the first axis, `(frequency, part · rest · C · tile)`."""
-        dim, pads = len(lengths), list[int]()
-        for n, count, core, length in zip(self.space, self.counts, self.cores, lengths, strict=True):
-            pads = [(length - core) // 2, count * core - n + (length - core) // 2, *pads]
-        channels, order = values.shape[1], [*range(dim + 2, 2 * dim + 2), 1, *range(2, dim + 2), 0]
-        spectra = self.empty(len(first), math.prod(lengths[1:]), channels, self.tiles)
-        for part in chunks(channels, spectra.numel() // channels * CACHE_SHARE):
-            windows = torch.nn.functional.pad(values[:, part], pads)
-            for axis in range(dim):
-                windows = windows.unfold(axis + 2, lengths[axis], self.cores[axis])
-            rows = first @ windows.permute(order).reshape(lengths[0], -1)
-            spectra[:, :, part] = rows.view(*spectra.shape[:2], -1, self.tiles)
-        return spectra.view(self.frequencies, -1)
+        """Return tiles of `lengths`, transformed along the first axis, `(C, frequency, part · rest · tile)`."""
+        places, channels = self._places(lengths), values.transpose(0, 1)
+        spectra = self.empty(len(channels), len(first), len(places) // lengths[0])
+        line = values.new_zeros(channels[0].numel() + 1)
+        for channel, spectrum in zip(channels, spectra, strict=True):
+            line[:-1].view(channel.shape).copy_(channel)
+            torch.mm(first, line.index_select(0, places).view(lengths[0], -1), out=spectrum)
+        return spectra.view(len(channels), self.frequencies, -1)
 
     def paste(self, spectra: Tensor, first: Tensor) -> Tensor:
         """Return `(B, C, *space)` from the cores' transforms along the first axis, laid out as by `cut`."""
-        dim, spectra = len(self.cores), spectra.view(len(first), math.prod(self.cores[1:]), -1, self.tiles)
-        channels, covered = (
-            spectra.shape[2],
-            [n * core for n, core in zip(self.counts, self.cores, strict=True)],
-        )
-        order = [2 * dim + 1, dim, *(axis for a in range(dim) for axis in (dim + 1 + a, a))]
-        result = self.empty(self.batch, channels, *self.space)
-        for part in chunks(channels, spectra.numel() // channels * CACHE_SHARE):
-            tiles = (first.T @ spectra[:, :, part].flatten(1)).view(*self.cores, -1, *self.counts, self.batch)
-            whole = tiles.permute(order).reshape(self.batch, -1, *covered)
-            result[:, part] = whole[(..., *(slice(n) for n in self.space))]
+        places, result = self._places(self.cores), self.empty(self.batch, len(spectra), *self.space)
+        samples = places.new_empty(result[:, 0].numel() + 1).scatter_(0, places, torch.arange(len(places)))[
+            :-1
+        ]
+        for channel, spectrum in zip(result.transpose(0, 1), spectra, strict=True):
+            tiles = first.T @ spectrum.view(len(first), -1)
+            channel.copy_(tiles.view(-1).index_select(0, samples).view(channel.shape))
         return result
+
+    def transform(self, values: Tensor, matrices: Sequence[Tensor]) -> Tensor:
+        """Turn `(C, part · samples · rest)` into `(frequencies, C · part, rest)`, along all axes but the first."""
+        channels = done = len(values)
+        for matrix in matrices:
+            values = torch.bmm(matrix.expand(done, -1, -1), values.view(done, matrix.shape[1], -1))
+            done *= len(matrix) // 2
+        values = values.view(channels, math.prod(self.lengths[1:-1]), 2, math.prod(self.lengths[1:][-1:]), -1)
+        return values.permute(1, 3, 0, 2, 4).flatten(2, 3).flatten(0, 1)
+
+    def transposed(self, values: Tensor, matrices: Sequence[Tensor]) -> Tensor:
+        """Apply the transpose of `transform`."""
+        channels = values.shape[1] // 2
+        values = values.view(math.prod(self.lengths[1:-1]), -1, channels, 2, values.shape[2]).permute(
+            2, 0, 3, 1, 4
+        )
+        for axis, matrix in reversed(list(enumerate(matrices, 1))):
+            done = channels * math.prod(self.lengths[1:axis])
+            values = torch.bmm(matrix.T.expand(done, -1, -1), values.reshape(done, len(matrix), -1))
+        return values.reshape(channels, -1)
 
     def empty(self, *shape: int) -> Tensor:
         """Return room for a work array."""
         return empty(shape, self.like.dtype, self.like.device)
 
 
-def _transform(values: Tensor, matrices: Sequence[Tensor]) -> Tensor:
-    """Turn `(part, *samples, rest)` into `(frequencies, part · rest)`."""
-    done = 1
-    for matrix in matrices:
-        values, done = matrix @ values.view(done, matrix.shape[1], -1), done * len(matrix) // 2
-    return values.view(done, -1)
-
-
-def _transposed(values: Tensor, matrices: Sequence[Tensor]) -> Tensor:
-    """Apply the transpose of `_transform`, giving a flat result."""
-    for matrix in reversed(matrices):
-        done = len(values) // (len(matrix) // 2)
-        values = matrix.T @ values.view(done, len(matrix), -1)
-    return values.view(-1)
-
-
 @torch.library.custom_op("equirom::tiled", mutates_args=())
 def tiled(values: Tensor, kernel: Tensor) -> Tensor:
     """Correlate `(B, C, *space)`, extended by zero, with a centred kernel `(C', C, *size)`."""
-    (outputs, inputs), tiling = kernel.shape[:2], Tiling(values, len(kernel), kernel.shape[2:])
+    outputs, tiling = len(kernel), Tiling(values, len(kernel), kernel.shape[2:])
     read, write = tiling.matrices(tiling.lengths, -1), tiling.matrices(tiling.cores, -1, inverse=True)
     weigh = tiling.matrices(tiling.sizes, 1)
     spectra = tiling.cut(values, tiling.lengths, read[0])
-    taps = kernel.flatten(0, 1).movedim(0, -1).reshape(tiling.sizes[0], -1)
-    results = tiling.empty(tiling.frequencies, 2 * math.prod([*tiling.cores[1:], outputs, tiling.tiles]))
-    for wave, spectrum, result in zip(weigh[0].split(2), spectra, results, strict=True):
+    taps = kernel.movedim(1, -1).transpose(0, 1).reshape(tiling.sizes[0], -1)
+    results = tiling.empty(outputs, tiling.frequencies, 2 * math.prod(tiling.cores[1:]) * tiling.tiles)
+    for wave, spectrum, result in zip(weigh[0].split(2), spectra.unbind(1), results.unbind(1), strict=True):
         # The real matrix of a complex one, w, has the columns w and i w.
-        real, imaginary = (wave @ taps).view(2, -1, inputs)
-        columns = torch.stack([torch.cat([real, -imaginary], 1), torch.cat([imaginary, real], 1)])
-        weights = _transform(columns, weigh[1:]).view(-1, 2 * outputs, 2 * inputs)
-        product = weights @ _transform(spectrum, read[1:]).view(len(weights), 2 * inputs, -1)
-        result.copy_(_transposed(product, write[1:]))
+        real, imaginary = (wave @ taps).view(2, outputs, -1)
+        columns = torch.stack([torch.complex(real, -imaginary), torch.complex(imaginary, real)], 1)
+        weights = tiling.transform(torch.view_as_real(columns), weigh[1:])
+        result.copy_(tiling.transposed(weights @ tiling.transform(spectrum, read[1:]), write[1:]))
     return tiling.paste(results, write[0])
 
 
@@ -160,13 +168,14 @@ def tiled_slope(values: Tensor, slope: Tensor, sizes: list[int]) -> Tensor:
     read, write = tiling.matrices(tiling.lengths, -1), tiling.matrices(tiling.cores, -1, inverse=True)
     weigh = tiling.matrices(sizes, 1)
     spectra, slopes = tiling.cut(values, tiling.lengths, read[0]), tiling.cut(slope, tiling.cores, write[0])
-    taps = values.new_zeros(sizes[0], math.prod(sizes[1:]) * outputs * inputs)
-    for wave, spectrum, result in zip(weigh[0].split(2), spectra, slopes, strict=True):
-        left, right = _transform(result, write[1:]), _transform(spectrum, read[1:])
-        product = left.view(len(left), 2 * outputs, -1) @ right.view(len(left), 2 * inputs, -1).mT
-        top, bottom = _transposed(product, weigh[1:]).view(2, -1, 2, inputs)
-        taps.addmm_(wave.T, torch.stack([top[:, 0] + bottom[:, 1], bottom[:, 0] - top[:, 1]]).flatten(1))
-    return taps.view(-1, outputs * inputs).T.reshape(outputs, inputs, *sizes).contiguous()
+    taps = values.new_zeros(sizes[0], outputs * math.prod(sizes[1:]) * inputs)
+    for wave, spectrum, result in zip(weigh[0].split(2), spectra.unbind(1), slopes.unbind(1), strict=True):
+        product = tiling.transform(result, write[1:]) @ tiling.transform(spectrum, read[1:]).mT
+        top, bottom = tiling.transposed(product, weigh[1:]).view(outputs, 2, -1, 2).unbind(1)
+        taps.addmm_(
+            wave.T, torch.stack([top[..., 0] + bottom[..., 1], bottom[..., 0] - top[..., 1]]).flatten(1)
+        )
+    return taps.view(sizes[0], outputs, *sizes[1:], inputs).transpose(0, 1).movedim(-1, 1).contiguous()
 
 
 @tiled.register_fake

@@ -104,7 +104,8 @@ def test_depthwise_gradients_are_torchs(axes, step):
 
 @torch.no_grad()
 def test_a_wide_layer_takes_tiles_and_loses_nothing(monkeypatch):
-    layer, score, calls = GroupConv(C8, 8, 9), torch.randn(2, 8, 8, 41, 50), []
+    layer, score, calls = GroupConv(C8, 8, 9), torch.randn(2, 8, 8, 53, 60), []
+    monkeypatch.setattr(tiles, "MIN_PRODUCTS", 0)
     monkeypatch.setattr(correlation, "tiled", lambda *arguments: calls.append(1) or tiles.tiled(*arguments))
     found = layer(score)
     monkeypatch.setattr(correlation, "worth_tiles", lambda *_: False)
@@ -246,7 +247,7 @@ def test_gradients_match_differences(kind):
     def run(score, coefficients):
         return torch.func.functional_call(layer, {name: coefficients}, score)
 
-    assert torch.autograd.gradcheck(run, inputs, fast_mode=True, eps=1e-7)
+    assert torch.autograd.gradcheck(run, inputs, fast_mode=True, eps=1e-7, check_forward_ad=True)
     assert torch.autograd.gradgradcheck(run, inputs, fast_mode=True, eps=1e-7)
 
 
@@ -264,7 +265,7 @@ def test_the_route_for_other_devices_agrees_with_the_compiled_one(group, space, 
     tables = Dilation(group, 2, 3).double().tables
     geometry = tables["offsets"], tables["sources"]
     score, slope = torch.randn(2, 2, 2, len(group.table), *space).double()
-    costs = torch.rand(2, *tables["squares"].shape[:2]).double()
+    costs = 20 * torch.rand(2, *tables["squares"].shape[:2]).double() ** 4  # Some are too high ever to win.
     costs[:, 0, 0] = 0
     found, expected = (f(score, costs, *geometry, sign) for f in (morphology.morphology, morphology.portable))
     assert gap(found[0], expected[0]) < 1e-13

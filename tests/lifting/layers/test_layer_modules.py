@@ -107,6 +107,17 @@ def test_compiling_takes_one_graph_and_changes_nothing():
     assert max(map(error, *results)) < 1e-4
 
 
+def test_gradients_for_each_sample_come_from_torch_func():
+    model = network(diffusion=False).eval()
+
+    def loss(parameters, image):
+        return torch.func.functional_call(model, parameters, image[None]).square().sum()
+
+    found = torch.vmap(torch.func.grad(loss), (None, 0))(dict(model.named_parameters()), IMAGES)
+    model(IMAGES[1:]).square().sum().backward()
+    assert all(found[name][1].allclose(p.grad, 1e-3, 1e-4) for name, p in model.named_parameters())
+
+
 def test_the_operators_describe_themselves_truly_to_the_compiler():
     tables, score = Dilation(C8, 2, 3).tables, torch.randn(1, 2, 8, 4, 5, requires_grad=True)
     checks = ("test_schema", "test_faketensor", "test_autograd_registration")
@@ -131,7 +142,9 @@ def test_any_shape_layout_and_device():
     with torch.inference_mode():
         expected = model(IMAGES)
     state = copy.deepcopy(model.state_dict())
-    assert model.to("meta")(IMAGES.to("meta")).shape == expected.shape
+    with torch.device("meta"):
+        model = network().eval()
+    assert model(IMAGES.to("meta")).shape == expected.shape
     model.to_empty(device="cpu").load_state_dict(state)
     assert error(model(IMAGES), expected) < 1e-6
 

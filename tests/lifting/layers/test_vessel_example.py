@@ -16,7 +16,7 @@ EXAMPLE = Path(__file__).parents[3] / "examples" / "vessels"
 def segment(monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLE)
     yield importlib.import_module("segment")
-    for name in ("segment", "networks", "retinas"):
+    for name in ("segment", "networks", "retinas", "soap"):
         del sys.modules[name]
 
 
