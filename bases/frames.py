@@ -1,14 +1,15 @@
 """A fitted frame as it is kept: its group, its modes, and the grid that they lie on."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from equirom.bases.fitting.data.record import Record
 from equirom.bases.fitting.finish.canvases import from_samples
-from equirom.bases.fitting.problem import Carrier, Frame
+from equirom.bases.fitting.frame import Frame
+from equirom.bases.fitting.problem import Carrier
 from equirom.bases.modal import signed
 from equirom.groups.base import Group
 from equirom.groups.canvas.action import CanvasAction
@@ -70,7 +71,7 @@ class FrameModes:
     def restored(cls, stored: dict[str, Any], grid: Grid) -> "FrameModes":
         """Undo `exported`."""
         if "components" in stored:
-            return cls(**stored | {"components": as_components(stored["components"])})
+            return replace(cls(**stored), components=as_components(stored["components"]))
         # Format 1 held every frame on the data's grid, without a channel axis for a single channel.
         group, modes = stored["group"], stored["modes"]
         modes = modes.view(len(modes), -1, *grid.shape)
@@ -115,6 +116,18 @@ class FrameModes:
             self._actions[key] = action
         return self._actions[key]
 
+    def placed(
+        self, action: FieldAction, record: Record, poses: Tensor, amplitudes: Tensor
+    ) -> tuple[Carrier, Frame, Tensor]:
+        """Return the frame in the units of a record, with amplitudes of at most 1, and what they were divided by."""
+        weights = self.weights(amplitudes.to(record.level))
+        sizes = weights.abs().amax(0).clamp_min(1e-9 * weights.abs().max() + 1e-300)
+        modes = action.analyse(
+            self.shapes(record.level) * sizes.view(-1, *[1] * record.level.ndim) / record.scales
+        )
+        carrier = Carrier(self.group.continuous, action, action.widths(modes), moving=True)
+        return carrier, Frame(poses.to(record.scales), weights / sizes, modes, self.offset is not None), sizes
+
     def at_identity(self, grid: Grid) -> Tensor:
         """Return `shapes` as they lie on the data's grid at the identity."""
         shapes = self.shapes(self.modes)
@@ -122,9 +135,3 @@ class FrameModes:
             return shapes
         action = self.action(grid, shapes)
         return action.render(action.at(self.group.identity().to(shapes.device)).apply(action.analyse(shapes)))
-
-
-def shared_actions(frames: Sequence[FrameModes], grid: Grid, like: Tensor) -> list[FieldAction]:
-    """Return each frame's action. Frames that a group moves on the data's grid share one."""
-    first = dict[Any, FrameModes]()
-    return [first.setdefault((f.group.signature, f.canvas), f).action(grid, like) for f in frames]

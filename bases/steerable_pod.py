@@ -7,26 +7,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from equirom.bases.fitting import encoding
+from equirom.bases.expansion import Expansion, shared_actions
 from equirom.bases.fitting.data.preparation import in_units, possible_components, suspects
 from equirom.bases.fitting.data.record import Record
-from equirom.bases.fitting.finish.canvases import centroid
-from equirom.bases.fitting.pipeline import STAGES, Request, Result, fit_record
-from equirom.bases.fitting.problem import Carrier, Frame
+from equirom.bases.fitting.encoding import Trained, encode
+from equirom.bases.fitting.pipeline import STAGES, Request, fit_record
 from equirom.bases.fitting.search.growth import Plan
 from equirom.bases.fitting.search.scenes import own_action
-from equirom.bases.frames import FrameModes, shared_actions
+from equirom.bases.frames import FrameModes
 from equirom.bases.given import check_budget, frame_groups, known_paths
 from equirom.bases.modal import MAX_SIZE, TOLERANCE, ModalBasis, as_flag, relative_error
 from equirom.bases.progress import Progress
 from equirom.bases.snapshots import Snapshots
 from equirom.bases.state import State
 from equirom.groups.base import Group
-from equirom.groups.canvas.action import CanvasAction
 from equirom.groups.canvas.samples import Rendered
-from equirom.groups.fields.action import FieldAction
 from equirom.groups.fields.components import as_components, as_json
-from equirom.groups.tensors import as_count, chunks
+from equirom.groups.tensors import as_count
 
 ITERATIONS = 60
 LARGE_LEVEL = 1.0  # In spreads: a background that periodic frames would otherwise have to carry,
@@ -119,150 +116,102 @@ class SteerablePOD(ModalBasis):
 
     def fit_encode(self, data: Snapshots | Sequence[Snapshots]) -> list[State]:
         runs = self._training_runs(data)
-        like, grid, record = runs[0].fields, runs[0].grid, Record.of(runs)
-        fitted = {template: template.for_grid(grid) for template in self._templates}
-        groups = [fitted[template] for template in self._templates]
-        paths = known_paths(self._poses, groups, self._wanted, record.lengths, self._refine, like.device)
-        outliers = suspects(record, self._robust)
-        components = possible_components(record, groups, self._components)
-        periodic = all(own_action(group, record, components[0]) for group in groups if group.continuous.dim)
-        record = in_units(
-            record, outliers, components[0], self._balance, LARGE_LEVEL if periodic else FAINT_LEVEL
-        )
-        tolerance = (
-            0
-            if self._wanted
-            else self.tolerance * (record if outliers is None else record.hiding(outliers)).variation()
-        )
-        plan = Plan(self._wanted, max(tolerance, 1e-12), self.max_size, new_frames=paths is None)
-        check_budget(plan, groups[0], len(paths or [None]), record)
-        request = Request(
-            groups, plan, paths, paths is None or self._refine, components, self.offset, self._iterations
-        )
+        record, request, outliers = self._prepared(Record.of(runs))
         with Progress(STAGES, self._progress) as progress:
-            if paths is None and any(group.enclosing for group in groups):
-                request = _adjusted(record, request, outliers, progress)
             result = fit_record(record, request, outliers, progress)
-        kept = [
-            FrameModes.of(request.group(k), *part, record.scales, grid)
-            for k, part in enumerate(result.frames)
-        ]
-        amplitudes = torch.cat([part for _, part in kept], dim=1).to(like.dtype).split(record.lengths)
-        poses = [
-            frame.poses.to(like.real.dtype, copy=True).split(record.lengths) for _, frame in result.frames
-        ]
-        states = [
-            State(a, g, run.times)
-            for a, g, run in zip(amplitudes, zip(*poses, strict=True), runs, strict=True)
-        ]
-        self.grid, self.frames = grid, [frame.to(like.dtype) for frame, _ in kept]
+        like, grid, lengths = runs[0].fields, record.grid, record.lengths
+        parts = zip(result.groups, result.frames, strict=True)
+        frames, weights = zip(
+            *(FrameModes.of(group, *part, record.scales, grid) for group, part in parts), strict=True
+        )
+        amplitudes = torch.cat(weights, dim=1).to(like.dtype).split(lengths)
+        poses = zip(
+            *(f.poses.to(like.real.dtype, copy=True).split(lengths) for _, f in result.frames), strict=True
+        )
+        states = [State(a, g, run.times) for a, g, run in zip(amplitudes, poses, runs, strict=True)]
+        self.grid, self.frames = grid, [frame.to(like.dtype) for frame in frames]
         self.level = (record.level + result.level * record.scales).flatten().to(like.dtype)
         self._scales, self._misfit = record.scales.flatten(), result.error
         self.converged, self.reference = result.converged, states[0]
-        found = [] if result.outliers is None else result.outliers.split(record.lengths)
+        found = [] if result.outliers is None else result.outliers.split(lengths)
         self.outliers = [part.view(run.fields.shape) for part, run in zip(found, runs, strict=False)]
         self._describe(like.ndim > grid.ndim + 1)
         same = not record.level.any() and bool((record.scales == record.scales.max()).all())
         self.error = result.error if same else relative_error(self.decode, states, runs, self.outliers)
         return states
 
+    def _prepared(self, record: Record) -> tuple[Record, Request, Tensor | None]:
+        """Return the record in the units of the fit, what is to be fitted, and a first guess at the outliers."""
+        fitted = {template: template.for_grid(record.grid) for template in self._templates}
+        groups, device = [fitted[template] for template in self._templates], record.fields.device
+        paths = known_paths(self._poses, groups, self._wanted, record.lengths, self._refine, device)
+        outliers = suspects(record, self._robust)
+        components = possible_components(record, groups, self._components)
+        periodic = all(own_action(group, record, components[0]) for group in groups if group.continuous.dim)
+        least_level = LARGE_LEVEL if periodic else FAINT_LEVEL
+        record = in_units(record, outliers, components[0], self._balance, least_level)
+        tolerance = 0 if self._wanted else self.tolerance * record.hiding(outliers).variation()
+        plan = Plan(self._wanted, max(tolerance, 1e-12), self.max_size, new_frames=paths is None)
+        check_budget(plan, groups[0], len(paths or [None]), record)
+        moving = paths is None or self._refine
+        return (
+            record,
+            Request(groups, plan, paths, moving, components, self.offset, self._iterations),
+            outliers,
+        )
+
     def _describe(self, channels: bool) -> None:
         """Derive the public attributes that follow from the frames."""
         views = [frame.at_identity(self._fitted_grid()) for frame in self.frames]
         views = views if channels else [view[:, 0] for view in views]
-        self.modes, self.offsets = (
-            [view[self.offset :] for view in views],
-            [view[0] for view in views if self.offset],
-        )
+        self.modes = [view[self.offset :] for view in views]
+        self.offsets = [view[0] for view in views if self.offset]
         self.group = max((frame.group for frame in self.frames), key=lambda own: len(own.identity()))
 
     def encode(self, data: Snapshots) -> State:
         self._check_data(data)
-        grid, record = self._fitted_grid(), Record.of([data], self.modes[0].is_complex())
+        record = Record.of([data], self.modes[0].is_complex())
         outliers, like = suspects(record, self._robust), record.level
-        # Snapshots may be far larger or smaller than the training data were.
         record = replace(
-            record,
-            level=self.level.to(like).view_as(like),
-            scales=self._scales.to(record.scales).view_as(like),
+            record, level=self.level.to(like).view_as(like), scales=self._scales.to(like.real).view_as(like)
         )
-        size = max(float(record.values(rows).abs().max()) for rows in record.pieces()) or 1.0
-        record, rendered, trained = (
-            replace(record, scales=record.scales * size),
-            dict[FieldAction, FieldAction](),
-            [],
+        # Snapshots may be far larger or smaller than the training data were.
+        size = max(float(record.hiding(outliers).values(rows).abs().max()) for rows in record.pieces())
+        record, reference = replace(record, scales=record.scales * (size or 1)), self.reference
+        actions = shared_actions(self.frames, record.grid, like)
+        shown = {a: Rendered(a, record.fields.shape[1:]) if a.searchable else a for a in actions}
+        parts = zip(
+            self.frames,
+            actions,
+            reference.frame_poses,
+            reference.amplitudes.split(self.ranks, 1),
+            strict=True,
         )
-        parts = (
-            shared_actions(self.frames, grid, like),
-            self.reference.frame_poses,
-            self.reference.amplitudes.split(self.ranks, 1),
+        carriers, frames, sizes = zip(
+            *(f.placed(shown[a], record, *rest) for f, a, *rest in parts), strict=True
         )
-        for frame, action, poses, amplitudes in zip(self.frames, *parts, strict=True):
-            weights = frame.weights(amplitudes.to(like))
-            sizes = weights.abs().amax(0).clamp_min(1e-9 * weights.abs().max() + 1e-300)
-            modes = action.analyse(frame.shapes(like) * (sizes.view(-1, 1, *[1] * grid.ndim) / record.scales))
-            shown = rendered.setdefault(
-                action, Rendered(action, record.fields.shape[1:]) if action.searchable else action
-            )
-            carrier = Carrier(frame.group.continuous, shown, action.widths(modes), moving=True)
-            trained.append(
-                (carrier, Frame(poses.to(record.scales), weights / sizes, modes, self.offset), sizes)
-            )
-        groups, placed = [frame.group for frame in self.frames], [part[:2] for part in trained]
-        found = encoding.encode(
-            record, data.times, groups, placed, self.reference.times, self._misfit, outliers
-        )
+        trained = Trained([f.group for f in self.frames], carriers, frames, reference.times, self._misfit)
+        found = encode(record, data.times, trained, outliers)
         dtype = torch.promote_types(data.fields.dtype, self.modes[0].dtype)
-        amplitudes = torch.cat(
-            [(f.amplitudes * part[2])[:, self.offset :] for f, part in zip(found, trained, strict=True)], 1
-        )
-        return State(amplitudes.to(dtype), [frame.poses.to(dtype.to_real()) for frame in found], data.times)
+        amplitudes = [(f.amplitudes * own)[:, self.offset :] for f, own in zip(found, sizes, strict=True)]
+        poses = [frame.poses.to(dtype.to_real()) for frame in found]
+        return State(torch.cat(amplitudes, dim=1).to(dtype), poses, data.times)
 
     def decode(self, state: State, frames: Sequence[int] | int | None = None) -> Tensor:
         """Return the fields of a state, or those of some of its `frames` alone, which leaves out the level."""
-        self._check_state(state, frames=len(self.frames))
-        grid, dtype = self._fitted_grid(), torch.promote_types(self.modes[0].dtype, state.amplitudes.dtype)
-        amplitudes = state.amplitudes.to(dtype)
-        fields = amplitudes.new_zeros(len(state), self.frames[0].modes.shape[1], *grid.shape)
-        actions, parts = shared_actions(self.frames, grid, fields), amplitudes.split(self.ranks, 1)
-        teams = dict[FieldAction, list[tuple[Tensor, Tensor, Tensor]]]()
-        for k in self._chosen(frames):
-            frame, action = self.frames[k], actions[k]
-            path = frame.group.check(state.frame_poses[k], "poses")
-            teams.setdefault(action, []).append(
-                (path, frame.weights(parts[k]), action.analyse(frame.shapes(fields)))
-            )
-        for action, team in teams.items():
-            for rows in chunks(len(state), max(action.size, fields.shape[1:].numel())):
-                moved = (action.at(g[rows]).apply(a[rows] @ phi) for g, a, phi in team)
-                fields[rows] += action.render(sum(moved, start=next(moved)))
+        self._check_state(state, frames=(count := len(self.frames)))
+        chosen = range(count) if frames is None else frames if isinstance(frames, Sequence) else [frames]
+        if any(k not in range(-count, count) for k in chosen):
+            raise ValueError(f"frames must be indices below {count}, got {frames!r}")
+        fields = Expansion(self.frames, self._fitted_grid(), state).fields(chosen)
         if frames is None and self.level.any():
-            fields += self.level.to(fields).view(-1, *[1] * grid.ndim)
+            fields += self.level.to(fields).view(-1, *[1] * (fields.ndim - 2))
         return fields.view(len(state), *self.modes[0].shape[1:])
 
     def tangents(self, state: State) -> Tensor:
         self._check_state(state, frames=len(self.frames))
-        amplitudes = state.amplitudes.to(torch.promote_types(self.modes[0].dtype, state.amplitudes.dtype))
-        parts = self.frames, shared_actions(self.frames, self._fitted_grid(), amplitudes), state.frame_poses
-        modes, slides = [], []
-        for frame, action, poses, own in zip(*parts, amplitudes.split(self.ranks, 1), strict=True):
-            shapes, motion = action.analyse(frame.shapes(amplitudes)), action.at(poses)
-            modes.append(action.render(motion.apply(shapes[self.offset :, None])))
-            if poses.shape[1]:
-                slides.append(
-                    action.render(
-                        motion.apply(frame.weights(own) @ action.generators(shapes).transpose(0, 1))
-                    )
-                )
-        modes += [1j * part for part in modes if part.is_complex()]
-        return torch.cat([*modes, *slides]).transpose(0, 1).reshape(len(state), -1, *self.modes[0].shape[1:])
-
-    def _chosen(self, frames: Sequence[int] | int | None) -> Sequence[int]:
-        count = len(self.frames)
-        chosen = range(count) if frames is None else frames if isinstance(frames, Sequence) else [frames]
-        if any(k not in range(-count, count) for k in chosen):
-            raise ValueError(f"frames must be indices below {count}, got {frames!r}")
-        return chosen
+        tangents = Expansion(self.frames, self._fitted_grid(), state).tangents()
+        return tangents.reshape(len(state), -1, *self.modes[0].shape[1:])
 
     def config(self) -> dict[str, Any]:
         return super().config() | {
@@ -292,26 +241,3 @@ class SteerablePOD(ModalBasis):
         super().restore(exported)
         if self.frames:
             self._describe(channels)
-
-
-def _adjusted(record: Record, request: Request, outliers: Tensor | None, progress: Progress) -> Request:
-    """Fit in the enclosing groups, and return the request for the groups and poses that this suggests."""
-    wider = {group: group.enclosing or group for group in request.groups}
-    first: Result = fit_record(
-        record, replace(request, groups=[wider[g] for g in request.groups]), outliers, progress
-    )
-    groups, paths = [], []
-    for k, (carrier, frame) in enumerate(first.frames):
-        group, path = request.group(k), frame.poses
-        if isinstance(carrier.action, CanvasAction):
-            group, path = group.adjusted(path, centroid(carrier.action, frame))
-        groups.append(group)
-        paths.append(path)
-    ranks = [frame.rank - frame.offset for _, frame in first.frames]
-    return replace(
-        request,
-        groups=groups,
-        paths=paths,
-        plan=replace(request.plan, ranks=ranks, new_frames=False),
-        anchor=True,
-    )

@@ -10,8 +10,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from equirom.bases.fitting.fit import Fit
+from equirom.bases.fitting.frame import all_modes, with_modes
 from equirom.bases.fitting.placement import best_amplitudes
-from equirom.bases.fitting.problem import Fit, all_modes, with_modes
 from equirom.bases.fitting.refine import conjugate_gradients
 from equirom.groups.fields.action import FieldAction
 from equirom.groups.tensors import energy

@@ -2,23 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from equirom.bases.fitting.data.record import Record
 from equirom.bases.fitting.finish.gauge import coasted
-from equirom.bases.fitting.finish.joint import Placed, model, with_noise
+from equirom.bases.fitting.finish.joint import model, with_noise
 from equirom.bases.fitting.finish.reweighting import reweighted
+from equirom.bases.fitting.fit import Fit, pieces
+from equirom.bases.fitting.frame import Frame, all_modes, with_modes
 from equirom.bases.fitting.placement import choose, resampled, settle
-from equirom.bases.fitting.problem import Fit, Frame, Problem, all_modes, pieces, with_modes
+from equirom.bases.fitting.problem import Carrier, Problem
 from equirom.bases.fitting.refine import ease
 from equirom.bases.fitting.search.locating import acceptable_losses, locate
 from equirom.bases.fitting.search.scenes import coefficients, scene_of
 from equirom.bases.fitting.search.scouting import completed
+from equirom.bases.fitting.search.sketching import SEARCH_TOLERANCE, narrowed, search_sketch
 from equirom.bases.fitting.search.tracking import unwrap
-from equirom.bases.fitting.sketching import SEARCH_TOLERANCE, narrowed, search_sketch
 from equirom.groups.base import Group
+from equirom.groups.canvas.action import CanvasAction
 from equirom.groups.canvas.samples import Rendered
 from equirom.groups.fields.components import SCALARS
 from equirom.groups.tensors import energy
@@ -27,54 +31,43 @@ STEPS = 12
 ABSENT = 1e-7
 
 
-def encode(
-    record: Record,
-    times: Tensor,
-    groups: Sequence[Group],
-    trained: Sequence[Placed],
-    known: Tensor,
-    error: float,
-    outliers: Tensor | None,
-) -> list[Frame]:
-    """Return frames that describe a record of one trajectory at these `times`.
+class Trained(NamedTuple):
+    """Frames as they fitted the training data at these `times`, to this relative `error`."""
 
-    `trained` holds them as they fitted the training data at the `known` times, to this relative `error`.
-    """
-    carriers, frames = zip(*trained, strict=True)
-    hint = [resampled(carrier.group, [frame], known, times)[0] for carrier, frame in trained]
-    clean, action = record if outliers is None else record.hiding(outliers), carriers[0].action
-    alike = all(c.action is action and not f.offset for c, f in trained)
-    if isinstance(action, Rendered) and alike and clean.weights is None:
+    groups: Sequence[Group]
+    carriers: Sequence[Carrier]
+    frames: Sequence[Frame]
+    times: Tensor
+    error: float
+
+
+def encode(record: Record, times: Tensor, trained: Trained, outliers: Tensor | None) -> list[Frame]:
+    """Return frames that describe a record of one trajectory at these `times`."""
+    groups, carriers, frames, known, error = trained
+    hint = [resampled(c.group, [frame], known, times)[0] for c, frame in zip(carriers, frames, strict=True)]
+    action = carriers[0].action
+    alike = all(carrier.action is action for carrier in carriers) and not frames[0].offset
+    if isinstance(action, Rendered) and alike and record.hiding(outliers).weights is None:
         found = _in_coefficients(
             coefficients(groups[0], action.inner, record), groups[0], frames, hint, error
         )
     else:
-        found = _in_samples(record, times, groups, trained, known, error, outliers, hint)
+        found = _in_samples(record, times, trained, outliers, hint)
     # Nothing says where a frame is that none of the snapshots shows, so training decides.
     sizes = [float(energy(f.amplitudes * energy(f.modes, 1).sqrt())) for f in found]
+    least = (min(error, 1e-3) + ABSENT) ** 2 * sum(sizes)
     return [
-        replace(frame, poses=group.nearest(guess.poses))
-        if size < (min(error, 1e-3) + ABSENT) ** 2 * sum(sizes)
-        else frame
+        replace(frame, poses=group.nearest(guess.poses)) if size < least else frame
         for frame, guess, group, size in zip(found, hint, groups, sizes, strict=True)
     ]
 
 
 def _in_samples(
-    record: Record,
-    times: Tensor,
-    groups: Sequence[Group],
-    trained: Sequence[Placed],
-    known: Tensor,
-    error: float,
-    outliers: Tensor | None,
-    hint: Sequence[Frame],
+    record: Record, times: Tensor, trained: Trained, outliers: Tensor | None, hint: Sequence[Frame]
 ) -> list[Frame]:
     """Place frames on weighted samples: from the hint, and then wherever a search of each group does better."""
-    clean, carriers = (
-        record if outliers is None else record.hiding(outliers),
-        [carrier for carrier, _ in trained],
-    )
+    groups, carriers, _, _, error = trained
+    clean = record.hiding(outliers)
     problem = clean.problem(carriers)
     found, losses = _settled(problem, hint, STEPS)
     for _ in range(2 if len({group.signature for group in groups}) > 1 else 1):
@@ -82,7 +75,7 @@ def _in_samples(
             if (losses <= acceptable_losses(problem, error)).all():
                 break
             members = [k for k, own in enumerate(groups) if own.signature == group.signature]
-            start = _searched(clean, Fit(problem, found), group, members, trained, known, times, error)
+            start = _searched(clean, Fit(problem, found), members, trained, times)
             trial, reached = _settled(problem, start, STEPS)
             better = reached < 0.8 * losses
             # A search that wins on most snapshots has the paths to which the others belong.
@@ -125,24 +118,19 @@ def _settled(problem: Problem, frames: Sequence[Frame], steps: int) -> tuple[lis
     return joined, torch.cat(losses)
 
 
-def _searched(
-    record: Record,
-    fit: Fit,
-    group: Group,
-    members: list[int],
-    trained: Sequence[Placed],
-    known: Tensor,
-    times: Tensor,
-    error: float,
-) -> list[Frame]:
+def _searched(record: Record, fit: Fit, members: list[int], trained: Trained, times: Tensor) -> list[Frame]:
     """Return the fit's frames with those of one group placed afresh, in what the others leave."""
-    components = getattr(trained[members[0]][0].action, "components", SCALARS)
+    group, action = trained.groups[members[0]], trained.carriers[members[0]].action
+    components = action.components if isinstance(action, CanvasAction) else SCALARS
     fields, doubt = completed(record)
     scene = scene_of(group, record, fields - model(fit, members), components, SEARCH_TOLERANCE)
-    small, anchors = zip(*(scene.reduced(*trained[k]) for k in members), strict=True)
+    small, anchors = zip(
+        *(scene.reduced(trained.carriers[k], trained.frames[k]) for k in members), strict=True
+    )
     problem, lie = scene.problem, group.continuous
     problem = replace(problem, widths=problem.action.widths(all_modes([frame.balanced() for frame in small])))
-    placed = locate(problem, small, error + problem.floor + doubt, resampled(lie, small, known, times))
+    hint = resampled(lie, small, trained.times, times)
+    placed = locate(problem, small, trained.error + problem.floor + doubt, hint)
     frames = list(fit.frames)
     for k, frame, anchor in zip(members, placed, anchors, strict=True):
         frames[k] = replace(frames[k], poses=lie.compose(frame.poses, lie.inverse(anchor)))

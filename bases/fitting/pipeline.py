@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -10,12 +11,15 @@ from torch import Tensor
 from equirom.bases.fitting.background import localised
 from equirom.bases.fitting.data.record import Record
 from equirom.bases.fitting.finish import joint
-from equirom.bases.fitting.finish.canvases import from_samples
+from equirom.bases.fitting.finish.canvases import centroid
 from equirom.bases.fitting.finish.exact import finished, fit_coefficients
 from equirom.bases.fitting.finish.gauge import anchored, coasted
 from equirom.bases.fitting.finish.joint import Placed, joined, placed
 from equirom.bases.fitting.finish.reweighting import reweighted
-from equirom.bases.fitting.problem import EXACT, Carrier, Fit, Frame, Problem, all_modes, in_order, with_modes
+from equirom.bases.fitting.finish.standing import no_worse_than_pod
+from equirom.bases.fitting.fit import Fit
+from equirom.bases.fitting.frame import Frame, all_modes, in_order, with_modes
+from equirom.bases.fitting.problem import EXACT, Carrier, Problem
 from equirom.bases.fitting.refine import ease, refine
 from equirom.bases.fitting.search.growth import Plan
 from equirom.bases.fitting.search.scenes import coefficients, own_action
@@ -24,9 +28,8 @@ from equirom.bases.progress import Progress
 from equirom.groups.base import Group
 from equirom.groups.canvas.action import CanvasAction
 from equirom.groups.canvas.samples import Rendered
+from equirom.groups.fields.action import FieldAction
 from equirom.groups.fields.components import Components
-from equirom.groups.low_rank import leading_svd
-from equirom.groups.tensors import energy
 
 STAGES = 2
 LEVELLED = 1e-9  # Below this error, fitting the level could not add anything.
@@ -86,8 +89,9 @@ class Request:
 
 
 class Result(NamedTuple):
-    """Frames in the record's units, the change of its level, the relative error, and the outliers found."""
+    """Groups, frames in the record's units, the change of its level, the relative error, and the outliers found."""
 
+    groups: list[Group]
     frames: list[Placed]
     level: Tensor
     error: float
@@ -97,67 +101,84 @@ class Result(NamedTuple):
 
 def fit_record(record: Record, request: Request, outliers: Tensor | None, progress: Progress) -> Result:
     """Fit frames to a record. `outliers` is a first guess at its samples that are wrong."""
-    clean = record if outliers is None else record.hiding(outliers)
-    group, plan, level = request.groups[0], request.plan, bool(record.level.any()) and not request.offset
-    teams = request.teams()
-    action = own_action(group, record, request.components[0]) if len(teams) == 1 else None
-    enough = (
-        10 * EXACT
-        if action is not None or not any(g.continuous.dim for g in request.groups)
-        else RESOLVED[record.is_large]
-    )
-
-    def refit(problem: Problem, frames: list[Frame]) -> Fit:
-        start = joined(problem, list(zip(problem.carriers, frames, strict=True)))
-        return joint.with_noise(refine(start, 2, joint.QUICK, enough=enough))
-
+    if request.paths is None and any(group.enclosing for group in request.groups):
+        request = _adjusted(record, request, outliers, progress)
+    teams, level = request.teams(), bool(record.level.any()) and not request.offset
+    action = own_action(teams[0].group, record, request.components[0]) if len(teams) == 1 else None
+    enough = RESOLVED[record.is_large] if action is None else 10 * EXACT
+    clean, judged = record.hiding(outliers), 0.0
     if action is not None and clean.weights is None and not request.offset:
-        problem = replace(coefficients(group, action, record), moving=request.moving, report=progress.report)
-        frames, error, converged = fit_coefficients(
-            problem, group, record.lengths, plan, teams[0].paths, request.iterations, progress
-        )
-        frames, rendered = (
-            frames if request.paths else in_order(frames, plan.ranks),
-            Rendered(action, record.fields.shape[1:]),
-        )
-        carrier = Carrier(problem.group, rendered, problem.widths, request.moving)
-        if not level or error < LEVELLED:
-            return Result([(carrier, frame) for frame in frames], 0 * record.level, error, converged, None)
-        carrier = replace(carrier, widths=action.widths(all_modes(frames)))
+        result = _in_coefficients(record, request, action, progress)
+        if not level or result.error < LEVELLED:
+            return result
         problem = replace(record.problem([], request.moving), report=progress.report)
-        fit = joined(problem, [*((carrier, frame) for frame in frames), joint.level_frame(record)])
+        fit = joined(problem, [*result.frames, joint.level_frame(record)])
     else:
         progress.stage("finding frames")
         problem = replace(clean.problem([], request.moving), report=progress.report)
         scouts = Scouts(clean, problem, teams, request.components, level, enough)
         fit = scouts.fit()
         if outliers is not None:
-            fit, outliers = reweighted(fit, record, outliers, refit)
-            clean, judged = record.hiding(outliers), fit.error
-        fit = scouts.again(fit, clean)
+            fit, outliers = reweighted(fit, record, outliers, partial(_refitted, enough))
+            judged = fit.error
+        fit = scouts.again(fit, record.hiding(outliers))
         progress.stage("refining")
-    if request.offset:
-        ranks = plan.ranks or [max(1, rank - 1) for rank in fit.ranks]
-        fit = joined(
-            fit.problem, [(c, joint.with_offset(f, r)) for (c, f), r in zip(placed(fit), ranks, strict=True)]
-        )
-    fit = (
-        finished(fit, request.iterations, enough)
-        if plan.ranks
-        else joint.widest(fit, plan, request.iterations, enough)
-    )
-    converged = fit.converged
+    fit = _full_size(fit, request, enough)
+    converged, count = fit.converged, len(fit.frames) - level
     if outliers is not None and JUDGED < fit.error < 0.7 * judged:
-        fit, outliers = reweighted(fit, record, outliers, refit)
-        clean = record.hiding(outliers)
-    fit = _gauged(joint.with_noise(fit), request, record.lengths, len(fit.frames) - level)
-    if request.paths is None and any(g.continuous.dim for g in request.groups):
-        fit = _no_worse_than_pod(fit, clean, level)
-    parts, change = placed(fit), 0 * record.level
-    if level:
-        carrier, frame = parts.pop()
-        change = carrier.action.synthesise(frame.field()[0]).flatten(1)[:, 0].view_as(record.level)
-    return Result(parts, change, fit.error, converged, outliers)
+        fit, outliers = reweighted(fit, record, outliers, partial(_refitted, enough))
+    fit = _gauged(joint.with_noise(fit), request, record.lengths, count)
+    if request.paths is None and not request.offset:
+        fit = no_worse_than_pod(fit, record.hiding(outliers), level)
+    change = joint.model(fit, range(count))[0].flatten(1)[:, 0].view_as(record.level)
+    groups = [request.group(k) for k in range(count)]
+    return Result(groups, placed(fit)[:count], change, fit.error, converged, outliers)
+
+
+def _in_coefficients(record: Record, request: Request, action: FieldAction, progress: Progress) -> Result:
+    """Fit complete snapshots, whose samples count alike, in the coefficients of the group's own action."""
+    (team,), plan = request.teams(), request.plan
+    problem = replace(coefficients(team.group, action, record), moving=request.moving, report=progress.report)
+    frames, error, converged = fit_coefficients(
+        problem, team.group, record.lengths, plan, team.paths, request.iterations, progress
+    )
+    frames = frames if request.paths else in_order(frames, plan.ranks)
+    widths = action.widths(all_modes(frames)) if record.level.any() else problem.widths
+    carrier = Carrier(problem.group, Rendered(action, record.fields.shape[1:]), widths, request.moving)
+    parts = [(carrier, frame) for frame in frames]
+    return Result([team.group] * len(parts), parts, 0 * record.level, error, converged, None)
+
+
+def _adjusted(record: Record, request: Request, outliers: Tensor | None, progress: Progress) -> Request:
+    """Fit in the enclosing groups, and return the request for the groups and poses that this suggests."""
+    wider = {group: group.enclosing or group for group in request.groups}
+    first = fit_record(
+        record, replace(request, groups=[wider[g] for g in request.groups]), outliers, progress
+    )
+    groups, paths = [], []
+    for k, (carrier, frame) in enumerate(first.frames):
+        group, path = request.group(k), frame.poses
+        if isinstance(carrier.action, CanvasAction):
+            group, path = group.adjusted(path, centroid(carrier.action, frame))
+        groups.append(group)
+        paths.append(path)
+    plan = replace(request.plan, ranks=[f.rank - f.offset for _, f in first.frames], new_frames=False)
+    return replace(request, groups=groups, paths=paths, plan=plan, anchor=True)
+
+
+def _refitted(enough: float, problem: Problem, frames: list[Frame]) -> Fit:
+    start = joined(problem, list(zip(problem.carriers, frames, strict=True)))
+    return joint.with_noise(refine(start, 2, joint.QUICK, enough=enough))
+
+
+def _full_size(fit: Fit, request: Request, enough: float) -> Fit:
+    """Return the fit refined to the end, with its offsets and with all the modes that the plan asks for."""
+    if request.offset:
+        ranks = request.plan.ranks or [max(1, rank - 1) for rank in fit.ranks]
+        parts = [(c, joint.with_offset(f, rank)) for (c, f), rank in zip(placed(fit), ranks, strict=True)]
+        fit = joined(fit.problem, parts)
+    fit = fit if request.plan.ranks else joint.widest(fit, request.plan, enough)
+    return finished(fit, request.iterations, enough)
 
 
 def _gauged(fit: Fit, request: Request, lengths: Sequence[int], count: int) -> Fit:
@@ -182,37 +203,3 @@ def _gauged(fit: Fit, request: Request, lengths: Sequence[int], count: int) -> F
                 fit.problem, [next(shared) if k in ks else f for k, f in enumerate(fit.frames)], fit.motions
             )
     return fit
-
-
-def _no_worse_than_pod(fit: Fit, record: Record, level: bool) -> Fit:
-    """Return standing frames with POD's modes, if they do better than the fit."""
-    parts = placed(fit)[: len(fit.frames) - level]
-    ranks, shift = [frame.rank for _, frame in parts], record.level / record.scales * level
-    if any(frame.offset for _, frame in parts):
-        return fit
-    fields = record.values() + shift
-    if (known := record.known()) is not None:
-        fields = fields.where(known, joint.model(fit) + shift)
-    sample = fields.flatten(1)[:: max(1, len(fields) // (3 * sum(ranks) + 8))]
-    # POD errs on all snapshots at least as much as on some of them, which usually settles the matter.
-    if energy(sample) - energy(leading_svd(sample, sum(ranks))[1]) > 2 * fit.loss + 1e-14 * energy(sample):
-        return fit
-    rest = [joint.level_frame(record, -shift)] if level else []
-    still = joined(fit.problem, [joint.standing_frame(record, fields, sum(ranks)), *rest])
-    still = still if record.weights is None and not level else finished(still, 10)
-    if still.loss >= fit.loss:
-        return fit
-    standing: list[Placed] = []
-    for (carrier, _), frame in zip(parts, still.frames[0].split(ranks), strict=True):
-        action, shapes = carrier.action, still.problem.action.synthesise(frame.modes)
-        if isinstance(action, CanvasAction):
-            action, modes = from_samples(action.directions, shapes, action.components)
-        else:
-            modes = action.analyse(shapes)
-        standing.append(
-            (
-                replace(carrier, action=action),
-                Frame(carrier.home.repeat(len(fields), 1), frame.amplitudes, modes),
-            )
-        )
-    return min(fit, joined(fit.problem, [*standing, *placed(still)[1:]]), key=lambda option: option.loss)

@@ -7,8 +7,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from equirom.bases.fitting.peaks import find_peaks
-from equirom.bases.fitting.problem import EXACT, Fit, Frame, Problem
+from equirom.bases.fitting.fit import Fit
+from equirom.bases.fitting.frame import Frame
+from equirom.bases.fitting.problem import EXACT, Problem
+from equirom.bases.fitting.search.peaks import find_peaks
 from equirom.bases.fitting.tangents import Tangents, damping_scale
 from equirom.groups.lie.base import LieGroup
 from equirom.groups.tensors import chunks, energy

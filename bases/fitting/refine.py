@@ -5,7 +5,9 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from equirom.bases.fitting.problem import EXACT, Fit, Frame, Problem, nudged
+from equirom.bases.fitting.fit import Fit
+from equirom.bases.fitting.frame import Frame, nudged
+from equirom.bases.fitting.problem import EXACT, Problem
 from equirom.bases.fitting.tangents import Tangents, damping_scale, developed
 from equirom.groups.fields.action import Motion
 from equirom.groups.tensors import energy

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from equirom.bases.fitting.problem import Fit, Frame
+from equirom.bases.fitting.fit import Fit
+from equirom.bases.fitting.frame import Frame
 from equirom.groups.tensors import chunks
 
 MAX_POSE_STEP = 1.5  # In widths. A linearised shift means nothing further out.

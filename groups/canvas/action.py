@@ -148,7 +148,7 @@ class CanvasAction(FieldAction):
         return filtered(coefficients.unflatten(-1, self.shape), self._gains)
 
     def render(self, moved: Tensor) -> Tensor:
-        return moved.unflatten(-1, (self.shape[0], *self.directions.window.shape))
+        return torch.unflatten(moved, -1, (self.shape[0], *self.directions.window.shape))
 
     def at(self, g: Tensor) -> Placement:
         return Placement(self, g)

@@ -53,10 +53,10 @@ class SampleAction(FieldAction):
         return fields.flatten(-len(self.shape))
 
     def synthesise(self, coefficients: Tensor) -> Tensor:
-        return coefficients.unflatten(-1, self.shape)
+        return torch.unflatten(coefficients, -1, self.shape)
 
     def render(self, moved: Tensor) -> Tensor:
-        return moved.unflatten(-1, self.shape)
+        return torch.unflatten(moved, -1, self.shape)
 
     def at(self, g: Tensor) -> Mapped:
         return Mapped(self, None, g.shape[:-1])
@@ -100,7 +100,7 @@ class Uniform(SampleAction):
         return levels.expand(*coefficients.shape, *self.shape[1:]).contiguous()
 
     def _shares(self, weights: Tensor) -> Tensor:
-        return weights.unflatten(1, (self.size, -1)).mean(2)
+        return torch.unflatten(weights, 1, (self.size, -1)).mean(2)
 
 
 class Rendered(SampleAction):

@@ -36,11 +36,12 @@ def centre_of(mass: Tensor, grid: Grid) -> Tensor:
 
 
 def clarity(fields: Tensor, grid: Grid) -> Tensor:
-    """Return how far apart the structures of `(time, channel, *space)` lie, in their own size. Faint ones count less."""
+    """Return how far apart the structures of `(time, channel, *space)` lie, in their own size."""
     mass = energy(fields, 1)
     totals = mass.flatten(1).sum(1) + 1e-300
     spread = (mass.flatten(1) * energy(_gaps(grid, centre_of(mass, grid)), -1)).sum(1) / totals
     slopes = sum(energy(fields.diff(dim=axis).flatten(1), 1) for axis in range(2, fields.ndim))
+    # A snapshot that shows little of them is not clear, wherever they are.
     return (spread * slopes / totals).sqrt() * (totals / totals.quantile(0.3)).clamp_max(1)
 
 
@@ -65,7 +66,7 @@ def clusters(field: Tensor, grid: Grid, count: int) -> list[Tensor]:
 def outlines(field: Tensor, grid: Grid) -> list[Tensor]:
     """Return soft masks of the strongest connected structure of `(channel, *space)`, and of its peak's surroundings."""
     modes = ["wrap" if wraps else "reflect" for wraps in grid.periodic]
-    power = ndimage.gaussian_filter(energy(field, 0).cpu().numpy(), 1.0, mode=modes)  # type: ignore[call-overload]
+    power = ndimage.gaussian_filter(energy(field, 0).cpu().numpy(), 1.0, mode=modes)  # type: ignore[arg-type]
     # With the peak in the middle of each periodic axis, its structure is in one piece.
     peak, axes = np.unravel_index(power.argmax(), grid.shape), range(grid.ndim)
     laps = np.array(

@@ -28,7 +28,7 @@ def table(taps: int) -> NDArray[np.float64]:
         sum((-1) ** k * math.comb(taps, k) * Polynomial([knot - k, 1]) ** degree for k in range(knot + 1))
         for knot in reversed(range(taps))
     ]
-    return np.stack([piece.coef for piece in pieces], axis=1) / math.factorial(degree)  # type: ignore[union-attr]
+    return np.asarray(np.stack([piece.coef for piece in pieces], axis=1) / math.factorial(degree))  # type: ignore[union-attr]
 
 
 def stencil(positions: Tensor, taps: int) -> tuple[Tensor, Tensor]:
@@ -102,7 +102,7 @@ def evaluate(
     result = (_compiled if plain else _gathered)(source, rows, probes, maps, padded, taps, size, adjoint)
     if not adjoint:
         return result
-    return result.view(-1, channels, *padded)[..., *[slice(taps, -taps)] * len(shape)].flatten(2)
+    return torch.nn.functional.pad(result.view(-1, channels, *padded), [-taps] * (2 * len(shape))).flatten(2)
 
 
 def _gathered(

@@ -48,6 +48,13 @@ def test_format_1_still_opens():
     assert error(loaded.decode(loaded.encode(later)), later.fields) < 1e-7
 
 
+def test_a_format_1_model_of_a_turning_frame_moves_to_a_canvas():
+    loaded, x, t = er.load(RELEASED / "format-1-so2.equirom"), np.linspace(-1, 1, 32), np.array([0.5, 3.0])
+    u = np.exp(-(abs((x[:, None] + 1j * x) * np.exp(-1.5j * t[:, None, None]) - 0.2) ** 2) / 0.05)
+    assert error(loaded.predict(t), u) < 3e-5
+    assert error(loaded.decode(loaded.encode(er.Snapshots(u, loaded.fitted_grid))), u) < 3e-5
+
+
 def test_damage_anywhere_is_noticed(tmp_path, rom):
     rom.save(path := tmp_path / "model")
     whole = path.read_bytes()

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from equirom.bases.fitting.data.record import Record
-from equirom.bases.fitting.problem import Fit, Problem
+from equirom.bases.fitting.fit import Fit
+from equirom.bases.fitting.problem import Problem
 from equirom.bases.fitting.search.growth import Plan, grow
-from equirom.bases.fitting.sketching import narrowed, search_sketch
+from equirom.bases.fitting.search.sketching import narrowed, search_sketch
 from equirom.groups.fields.fourier import FourierAction
 from equirom.groups.grid import Grid
 from equirom.groups.lie.translation import Translation
@@ -99,7 +100,7 @@ def strays(values: Tensor, known: Tensor | None) -> Tensor:
         far = (deviations > (0.7 * SIGMAS * noise).maximum(least)) | (
             far & deviations.isnan() & ~parts.isnan()
         )
-    return far.unflatten(1, (-1, values.shape[1])).any(1)
+    return torch.unflatten(far, 1, (-1, values.shape[1])).any(1)
 
 
 def usual_size(residual: Tensor, known: Tensor | None, doubted: Tensor, sigmas: float) -> Tensor:

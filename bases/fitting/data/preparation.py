@@ -38,7 +38,7 @@ def possible_components(
     Unless it is stated, one channel per axis might be a vector. Where nothing turns, all are scalars.
     """
     dim, channels = record.grid.ndim, record.fields.shape[1]
-    if stated not in (None, SCALARS) and (needed := math.prod(stated.shape(dim))) != channels:  # type: ignore[union-attr]
+    if stated not in (None, SCALARS) and (needed := math.prod(stated.shape(dim))) != channels:
         raise ValueError(
             f"components={stated} need {needed} channels on a grid of {dim} axes, but the snapshots have "
             f"{channels}; list what each block of channels is, as in ['vector', 'scalar']"
@@ -71,5 +71,5 @@ def in_units(
         blocks = [math.prod(part.shape(record.grid.ndim)) for part in components.parts]
     else:
         blocks = [1] * channels if balance and components == SCALARS else [channels]
-    clean = (record if outliers is None else record.hiding(outliers)).in_units(blocks, least_level)
+    clean = record.hiding(outliers).in_units(blocks, least_level)
     return replace(record, level=clean.level, scales=clean.scales)

@@ -83,8 +83,10 @@ class Record:
         """Return runs of snapshots that are small enough to work on."""
         return list(chunks(len(self.fields), self.fields[0].numel()))
 
-    def hiding(self, hidden: Tensor) -> "Record":
+    def hiding(self, hidden: Tensor | None) -> "Record":
         """Return the record with the weight of some samples set to 0."""
+        if hidden is None:
+            return self
         return replace(self, weights=(~hidden).double() if self.weights is None else ~hidden * self.weights)
 
     @cached_property

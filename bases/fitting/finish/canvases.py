@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from equirom.bases.fitting.data.coarsening import evened
-from equirom.bases.fitting.problem import Carrier, Fit, Frame
+from equirom.bases.fitting.fit import Fit
+from equirom.bases.fitting.frame import Frame
+from equirom.bases.fitting.problem import Carrier
 from equirom.groups.canvas.action import CanvasAction, taps_for
 from equirom.groups.canvas.directions import Directions
 from equirom.groups.fields.components import Components

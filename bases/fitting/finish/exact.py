@@ -8,21 +8,15 @@ from torch import Tensor
 
 from equirom.bases.fitting.background import localised, steadied
 from equirom.bases.fitting.finish.gauge import anchored
-from equirom.bases.fitting.problem import (
-    EXACT,
-    Fit,
-    Frame,
-    Problem,
-    all_modes,
-    pieces,
-    with_modes,
-)
+from equirom.bases.fitting.fit import Fit, pieces
+from equirom.bases.fitting.frame import Frame, all_modes, with_modes
+from equirom.bases.fitting.problem import EXACT, Problem
 from equirom.bases.fitting.refine import SUPPLE, best_modes, ease, refine
 from equirom.bases.fitting.search.discovery import along, discover
 from equirom.bases.fitting.search.growth import LARGE, Plan, grow, latent_size
 from equirom.bases.fitting.search.restarts import stilled
+from equirom.bases.fitting.search.sketching import narrowed, search_sketch
 from equirom.bases.fitting.search.tracking import straighten
-from equirom.bases.fitting.sketching import narrowed, search_sketch
 from equirom.bases.progress import Progress
 from equirom.groups.base import Group
 from equirom.groups.low_rank import leading_svd, tail_energies

@@ -7,12 +7,15 @@ import torch
 from torch import Tensor
 
 from equirom.bases.fitting.finish.canvases import carried_by
+from equirom.bases.fitting.fit import Fit
+from equirom.bases.fitting.frame import Frame
 from equirom.bases.fitting.placement import choose
-from equirom.bases.fitting.problem import EXACT, Carrier, Fit, Frame
+from equirom.bases.fitting.problem import EXACT, Carrier
 from equirom.bases.fitting.search.tracking import unwrap
 from equirom.bases.fitting.tangents import as_real
 from equirom.groups.base import Group
 from equirom.groups.canvas.action import CanvasAction
+from equirom.groups.canvas.samples import Rendered
 from equirom.groups.tensors import energy
 
 GLIMPSES = (0.3, 0.03, 1e-3, 1e-5, 1e-12)  # Shares of a frame's energy in view that are tried as too little.
@@ -28,14 +31,11 @@ def anchored(
     """
     lie, action = carrier.group, carrier.action
     poses = unwrap(carrier, frame.poses) if path is None else path
-    if isinstance(
-        action, CanvasAction
-    ):  # Of a periodic grid's copies, the path starts in the one that is given.
+    if isinstance(action, CanvasAction):
+        # Of a periodic grid's copies, the path starts in the one that is given.
         directions, centre = action.directions, action.point_at(action.cells.centre)
-        middle = directions.shift(directions.middle - centre)
-        poses = lie.compose(
-            lie.compose(directions.nearest_copy(middle, poses[0], centre), lie.inverse(poses[0])), poses
-        )
+        start = directions.nearest_copy(directions.shift(directions.middle - centre), poses[0], centre)
+        poses = lie.compose(lie.compose(start, lie.inverse(poses[0])), poses)
     # A discrete group needs its steps counted from a snapshot whose pose is certain.
     certain = poses[energy(frame.amplitudes * energy(frame.modes, 1).sqrt(), 1).argmax()]
     undo = lie.inverse(certain)
@@ -43,8 +43,7 @@ def anchored(
     if isinstance(action, CanvasAction):
         action, modes = carried_by(action, frame.modes, anchor)
     else:
-        inner = getattr(action, "inner", action)
-        modes = inner.at(anchor).apply(frame.modes)
+        modes = (action.inner if isinstance(action, Rendered) else action).at(anchor).apply(frame.modes)
     carrier, runs = replace(carrier, action=action), []
     for run in lie.compose(poses, lie.inverse(anchor)).split(list(lengths)):
         laps = lie.compose(carrier.toward(lie.identity().to(run), run[0]), lie.inverse(run[0]))
@@ -66,25 +65,22 @@ def coasted(fit: Fit, lengths: Sequence[int]) -> Fit:
         shown = torch.minimum(
             *(x / (x.quantile(0.9) + 1e-300) for x in (shown, energy(fit.contribution(k), 1)))
         )
-        done, tried = torch.zeros_like(shown, dtype=torch.bool), None
+        done = tried = torch.zeros_like(shown, dtype=torch.bool)
         for glimpse in GLIMPSES:
             before, tried = tried, (shown < glimpse) & ~done
-            if not tried.any() or (before is not None and tried.equal(before)):
+            if not tried.any() or tried.equal(before):
                 continue
             bridge = _bridged(fit, k, tried, lengths)
             added = energy(Fit(problem, _swapped(fit, k, bridge)).residual, 1) - energy(fit.residual, 1)
             stretch = tried.diff(prepend=tried[:1]).cumsum(0)
             # Each snapshot may give back the noise that its own unknowns had fitted.
-            added -= (
-                2 * min(problem.noise, fit.loss / fit.residual.numel()) * (frame.rank + frame.poses.shape[1])
-            )
+            noise = min(problem.noise, fit.loss / fit.residual.numel())
+            added -= 2 * noise * (frame.rank + frame.poses.shape[1])
             allowed = 0.01 * fit.loss + (1e4 * EXACT) ** 2 * problem.energy
             accepted = tried & (stretch.bincount(added * tried)[stretch] <= allowed)
             if accepted.any():
-                fit, done = (
-                    Fit(problem, _swapped(fit, k, choose(accepted, [bridge], [fit.frames[k]])[0])),
-                    done | accepted,
-                )
+                fit = Fit(problem, _swapped(fit, k, choose(accepted, [bridge], [fit.frames[k]])[0]))
+                done = done | accepted
     return fit
 
 

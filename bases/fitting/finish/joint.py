@@ -8,8 +8,10 @@ from torch import Tensor
 
 from equirom.bases.fitting.data.record import Record
 from equirom.bases.fitting.finish.canvases import grown
-from equirom.bases.fitting.finish.exact import FINAL_CAUTION, finished
-from equirom.bases.fitting.problem import Carrier, Fit, Frame, Problem
+from equirom.bases.fitting.finish.exact import FINAL_CAUTION
+from equirom.bases.fitting.fit import Fit
+from equirom.bases.fitting.frame import Frame
+from equirom.bases.fitting.problem import Carrier, Problem
 from equirom.bases.fitting.refine import best_modes, refine
 from equirom.bases.fitting.search.growth import LARGE, Plan, noise_ceiling
 from equirom.groups.canvas.action import CanvasAction
@@ -21,6 +23,7 @@ Placed = tuple[Carrier, Frame]
 
 REHEARSAL = 1 << 18  # Samples on which a large fit is first refined,
 SAMPLES_PER_NODE = 12  # unless that leaves fewer than this for each node of a canvas.
+BACKDROP_STEPS = 20
 GROWTHS = 6
 QUICK = 0.15  # A step that gains less than this share of the loss ends a preliminary refinement.
 
@@ -66,9 +69,28 @@ def level_frame(record: Record, level: Tensor | None = None) -> Placed:
 
 
 def standing_frame(record: Record, fields: Tensor, rank: int) -> Placed:
-    """Return the frame that stands still and holds the leading modes of complete `fields`."""
-    carrier, (left, values, right) = record.standing(), leading_svd(fields.flatten(1), rank)
-    return carrier, Frame(carrier.home.repeat(len(fields), 1), left, values[:, None] * right)
+    """Return the frame that stands still and holds the leading modes of complete `fields`.
+
+    It is the best one if each weight is a factor of the time times one of the point.
+    """
+    carrier, matrix = record.standing(), fields.flatten(1)
+    rows = columns = record.scales.new_ones(1, 1)
+    if record.weights is not None:
+        weights = record.weights.expand(-1, *fields.shape[1:]).flatten(1)
+        rows, columns = (weights.mean(axis, keepdim=True).clamp_min(1e-6).sqrt() for axis in (1, 0))
+    left = leading_svd(matrix * rows * columns, rank)[0]
+    return carrier, Frame(carrier.home.repeat(len(fields), 1), left / rows, (left * rows).mH @ matrix)
+
+
+def backdrop(record: Record, fields: Tensor, rank: int) -> Placed:
+    """Return the standing frame that most samples agree with, so that it is free of what passes in front."""
+    kept, limit = fields, fields.abs().max()
+    for _ in range(BACKDROP_STEPS):
+        carrier, frame = standing_frame(record, kept, rank)
+        rest = fields - frame.field().view_as(fields)
+        limit = (0.6 * limit).minimum(rest.abs().max() / 2).maximum(rest.abs().median())
+        kept = fields - rest + rest.sgn() * rest.abs().minimum(limit)
+    return carrier, frame
 
 
 def with_offset(frame: Frame, rank: int) -> Frame:
@@ -97,7 +119,7 @@ def rehearsed(problem: Problem, parts: Sequence[Placed], enough: float) -> Seque
     )
 
     def some(samples: Tensor) -> Tensor:
-        return samples.unflatten(1, (-1, count))[..., index].flatten(1)
+        return samples.reshape(len(samples), -1, count)[..., index].flatten(1)
 
     small = replace(
         problem, data=some(problem.data), roots=None if problem.roots is None else some(problem.roots)
@@ -133,7 +155,7 @@ def model(fit: Fit, skipped: Sequence[int] = ()) -> Tensor:
     return fit.problem.action.render(total)
 
 
-def widest(fit: Fit, plan: Plan, iterations: int, enough: float) -> Fit:
+def widest(fit: Fit, plan: Plan, enough: float) -> Fit:
     """Add the mode that gains most, until the tolerance, the noise or the largest size is reached."""
     while fit.error > plan.tolerance:
         frames = [k for k, frame in enumerate(fit.frames) if frame.rank > frame.offset]
@@ -152,7 +174,7 @@ def widest(fit: Fit, plan: Plan, iterations: int, enough: float) -> Fit:
         if wider.loss > 0.98 * fit.loss:
             break
         fit = wider
-    return finished(fit, iterations, enough)
+    return fit
 
 
 def _extra_mode(fit: Fit, k: int) -> tuple[float, int, Frame]:

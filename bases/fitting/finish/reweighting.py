@@ -9,8 +9,10 @@ from torch import Tensor
 from equirom.bases.fitting.data.outliers import misfits, usual_size
 from equirom.bases.fitting.data.record import Record
 from equirom.bases.fitting.finish.joint import model
+from equirom.bases.fitting.fit import Fit
+from equirom.bases.fitting.frame import Frame
 from equirom.bases.fitting.placement import choose
-from equirom.bases.fitting.problem import Fit, Frame, Problem
+from equirom.bases.fitting.problem import Problem
 from equirom.bases.fitting.timeline import Timeline
 
 CLIPPINGS = 16

@@ -8,22 +8,18 @@ import torch
 from torch import Tensor
 
 from equirom.bases.fitting.background import localised
+from equirom.bases.fitting.fit import Fit
+from equirom.bases.fitting.frame import Frame, all_modes, with_modes
 from equirom.bases.fitting.placement import filled
-from equirom.bases.fitting.problem import (
-    Fit,
-    Frame,
-    Problem,
-    all_modes,
-    with_modes,
-)
+from equirom.bases.fitting.problem import Problem
 from equirom.bases.fitting.refine import best_modes
 from equirom.bases.fitting.search.growth import LARGE, Plan, frame_along, grow
 from equirom.bases.fitting.search.locating import locate
 from equirom.bases.fitting.search.moves import relocated, reranked, retracked
 from equirom.bases.fitting.search.restarts import converge, repair, search, untangle
 from equirom.bases.fitting.search.selection import choose, minimise
+from equirom.bases.fitting.search.sketching import SEARCH_TOLERANCE
 from equirom.bases.fitting.search.tracking import straighten
-from equirom.bases.fitting.sketching import SEARCH_TOLERANCE
 from equirom.groups.tensors import energy
 
 SEARCH_SNAPSHOTS = 160  # A finely sampled record is thinned to about this length for the search,

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from equirom.bases.fitting.problem import Fit, Frame, Problem
+from equirom.bases.fitting.fit import Fit
+from equirom.bases.fitting.frame import Frame
+from equirom.bases.fitting.problem import Problem
 from equirom.bases.fitting.refine import best_modes, refine
+from equirom.bases.fitting.search.sketching import SEARCH_TOLERANCE
 from equirom.bases.fitting.search.tracking import track
-from equirom.bases.fitting.sketching import SEARCH_TOLERANCE
 from equirom.groups.low_rank import rough_svd
 from equirom.groups.tensors import chunks, energy
 

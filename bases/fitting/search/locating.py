@@ -6,11 +6,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from equirom.bases.fitting.peaks import find_peaks
+from equirom.bases.fitting.fit import Fit
+from equirom.bases.fitting.frame import Frame
 from equirom.bases.fitting.placement import best_amplitudes, relocate, settle, templates
-from equirom.bases.fitting.problem import Fit, Frame, Problem
+from equirom.bases.fitting.problem import Problem
 from equirom.bases.fitting.refine import ease
 from equirom.bases.fitting.search.growth import merits
+from equirom.bases.fitting.search.peaks import find_peaks
 from equirom.bases.fitting.search.tracking import straighten, track
 from equirom.groups.tensors import energy
 

@@ -6,8 +6,10 @@ from dataclasses import replace
 
 import torch
 
+from equirom.bases.fitting.fit import Fit
+from equirom.bases.fitting.frame import Frame
 from equirom.bases.fitting.placement import filled, settle
-from equirom.bases.fitting.problem import Fit, Frame, Problem
+from equirom.bases.fitting.problem import Problem
 from equirom.bases.fitting.refine import best_modes, refine
 from equirom.bases.fitting.search.growth import Plan, grow
 

@@ -9,9 +9,10 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
-from equirom.bases.fitting.peaks import find_peaks
+from equirom.bases.fitting.fit import Fit
+from equirom.bases.fitting.frame import Frame
 from equirom.bases.fitting.placement import relocate, templates
-from equirom.bases.fitting.problem import Fit, Frame, Problem
+from equirom.bases.fitting.problem import Problem
 from equirom.bases.fitting.refine import best_modes, refine
 from equirom.bases.fitting.search.growth import (
     Plan,
@@ -24,6 +25,7 @@ from equirom.bases.fitting.search.growth import (
     widened,
 )
 from equirom.bases.fitting.search.marching import extended
+from equirom.bases.fitting.search.peaks import find_peaks
 from equirom.bases.fitting.search.tracking import DISTINCT, jump, track, unwrap
 from equirom.bases.fitting.timeline import PolynomialTimeline
 from equirom.groups.tensors import energy

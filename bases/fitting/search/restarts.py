@@ -7,7 +7,9 @@ from dataclasses import replace
 
 import torch
 
-from equirom.bases.fitting.problem import EXACT, Fit, Problem, all_modes, with_modes
+from equirom.bases.fitting.fit import Fit
+from equirom.bases.fitting.frame import all_modes, with_modes
+from equirom.bases.fitting.problem import EXACT, Problem
 from equirom.bases.fitting.refine import best_modes, refine
 from equirom.bases.fitting.search import moves
 from equirom.bases.fitting.search.growth import LARGE, Plan, frame_along, grow

@@ -10,8 +10,9 @@ from torch import Tensor
 from equirom.bases.fitting.data.coarsening import coarsened
 from equirom.bases.fitting.data.record import Record
 from equirom.bases.fitting.finish import canvases
-from equirom.bases.fitting.problem import Carrier, Frame, Problem
-from equirom.bases.fitting.sketching import narrowed, search_sketch
+from equirom.bases.fitting.frame import Frame
+from equirom.bases.fitting.problem import Carrier, Problem
+from equirom.bases.fitting.search.sketching import narrowed, search_sketch
 from equirom.groups.base import Group
 from equirom.groups.canvas.action import CanvasAction
 from equirom.groups.canvas.directions import Directions

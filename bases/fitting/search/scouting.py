@@ -12,6 +12,7 @@ from equirom.bases.fitting.data.record import Record
 from equirom.bases.fitting.finish.gauge import coasted
 from equirom.bases.fitting.finish.joint import (
     Placed,
+    backdrop,
     is_noise,
     level_frame,
     model,
@@ -19,11 +20,13 @@ from equirom.bases.fitting.finish.joint import (
     settled,
     standing_frame,
 )
-from equirom.bases.fitting.peaks import find_peaks
-from equirom.bases.fitting.problem import Fit, Problem, in_order
+from equirom.bases.fitting.fit import Fit
+from equirom.bases.fitting.frame import in_order
+from equirom.bases.fitting.problem import Problem
 from equirom.bases.fitting.refine import best_modes
 from equirom.bases.fitting.search.discovery import along, discover
 from equirom.bases.fitting.search.growth import Plan
+from equirom.bases.fitting.search.peaks import find_peaks
 from equirom.bases.fitting.search.restarts import NEAR, SOLVED, repair, solved, stilled, untangle
 from equirom.bases.fitting.search.scenes import Scene, scene_of
 from equirom.groups.base import Group
@@ -33,6 +36,7 @@ from equirom.groups.tensors import energy
 ORDERS = 6  # Orders in which the groups may take their turns.
 ROUNDS = 3
 CLOSE = 0.97  # A way of mixing the channels is tried if it matches this share as well as the best.
+BACKDROP_FLOOR = 0.05
 GOOD = 10 * SOLVED  # Frames with this error are the right ones, and only need refining.
 
 
@@ -124,16 +128,28 @@ class Scouts:
     def _shared_out(self, fields: Tensor, doubt: float) -> dict[int, Placed]:
         """Find all frames in the largest group, and let each smaller one take those that it describes best."""
         *smaller, largest = self._teams
+        found = dict[int, Placed]()
+        if not smaller[0].group.continuous.dim:
+            still = smaller.pop(0)
+            carrier, frame = backdrop(self._record, fields, sum(still.plan.ranks or ()))
+            found |= {
+                k: (carrier, part)
+                for k, part in zip(still.members, frame.split(still.plan.ranks or ()), strict=True)
+            }
+            fields = fields - _shown((carrier, frame))
         ranks = {
-            k: rank
-            for team in self._teams
-            for k, rank in zip(team.members, team.plan.ranks or (), strict=True)
+            k: r
+            for team in (*smaller, largest)
+            for k, r in zip(team.members, team.plan.ranks or (), strict=True)
         }
-        pool = self._found(
-            replace(largest, plan=replace(largest.plan, ranks=list(ranks.values()))), fields, doubt, True
+        # What the backdrop has missed would draw every repair, and the fit to the samples mends it anyway.
+        together = replace(
+            largest,
+            plan=replace(largest.plan, ranks=list(ranks.values())),
+            floor=BACKDROP_FLOOR * bool(found),
         )
-        found = {}
-        for team, k in ((team, k) for team in smaller for k in team.members):
+        pool = self._found(together, fields, doubt, True)
+        for team, k in [(own, k) for own in smaller for k in own.members]:
             options, single = [], replace(team, plan=replace(team.plan, ranks=[ranks[k]]))
             for i, own in ((i, _shown(part)) for i, part in enumerate(pool) if part[1].rank == ranks[k]):
                 (part,) = self._found(single, own, doubt, thorough=False)

@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from equirom.bases.fitting.problem import Fit, Problem
+from equirom.bases.fitting.fit import Fit
+from equirom.bases.fitting.problem import Problem
 from equirom.bases.fitting.search import moves
 from equirom.bases.fitting.search.growth import (
     LARGE,

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from equirom.bases.fitting.peaks import Peaks, find_peaks
 from equirom.bases.fitting.problem import Carrier, Problem
+from equirom.bases.fitting.search.peaks import Peaks, find_peaks
 
 PEAKS = 10
 PATHS_PER_SOURCE = 4

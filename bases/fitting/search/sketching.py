@@ -4,9 +4,7 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from equirom.bases.fitting.problem import (
-    Problem,
-)
+from equirom.bases.fitting.problem import Problem
 from equirom.groups.fields.action import Sketch
 
 SEARCH_TOLERANCE = 3e-4  # The share of the data's norm that the search may ignore.
