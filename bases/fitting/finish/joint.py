@@ -76,7 +76,7 @@ def standing_frame(record: Record, fields: Tensor, rank: int) -> Placed:
     carrier, matrix = record.standing(), fields.flatten(1)
     rows = columns = record.scales.new_ones(1, 1)
     if record.weights is not None:
-        weights = record.weights.expand(-1, *fields.shape[1:]).flatten(1)
+        weights = record.weights.expand(-1, *record.fields.shape[1:]).flatten(1)
         rows, columns = (weights.mean(axis, keepdim=True).clamp_min(1e-6).sqrt() for axis in (1, 0))
     left = leading_svd(matrix * rows * columns, rank)[0]
     return carrier, Frame(carrier.home.repeat(len(fields), 1), left / rows, (left * rows).mH @ matrix)
