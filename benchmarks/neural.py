@@ -1,4 +1,4 @@
-"""Measure the basis `neural` on one thread: `python benchmarks/neural.py [packet] [grid] [scattered]`.
+"""Measure the basis `neural` on one thread: `python benchmarks/neural.py [packet] [nif] [grid] [scattered]`.
 
 Errors are relative L2 errors against closed forms. Times are CPU seconds for the basis and `opinf` together.
 """
@@ -20,16 +20,14 @@ def error(found: Tensor, truth: Tensor) -> float:
     return float((found - truth).norm() / truth.norm())
 
 
-def packet() -> None:
+def packet(basis: str) -> None:
     """Pan's wave packet, on an open axis of 200 points, from 10 snapshots."""
     x, t, later = (
         torch.arange(200).double() / 200,
         10 * torch.arange(10).double(),
         torch.arange(100, 121).double(),
     )
-    print(
-        "| w | Speed | Training | Between points | t = 100..120 | The same, between points | Units | Seconds |"
-    )
+    print("| w | Speed | Training | Between points | t = 100..120 | The same, between points | Seconds |")
     for waves in (4, 400):
         for speed in (0.006, 0.00613):
 
@@ -38,14 +36,14 @@ def packet() -> None:
                 return torch.exp(-1000 * s**2) * torch.sin(waves * s)
 
             start = time.process_time()
-            rom = er.fit(er.Snapshots(field(x, t), er.Grid(x), t), basis="neural", ranks=[1])
+            rom = er.fit(er.Snapshots(field(x, t), er.Grid(x), t), basis=basis, ranks=[1])
             seconds, states = time.process_time() - start, (rom.state, rom.forecast(later))
             errors = [
                 f"{error(rom.basis.decode(state, points=at), field(at, state.times)):.0e}"
                 for state in states
                 for at in (x, x + 0.0025)
             ]
-            print(f"| {waves} | {speed} | {' | '.join(errors)} | {rom.basis.units[0]} | {seconds:.1f} |")
+            print(f"| {waves} | {speed} | {' | '.join(errors)} | {seconds:.1f} |")
 
 
 def structures(points: Tensor, poses: list[Tensor]) -> Tensor:
@@ -98,7 +96,12 @@ def sparse(scattered: bool) -> None:
 
 
 def main() -> None:
-    cases = {"packet": packet, "grid": lambda: sparse(False), "scattered": lambda: sparse(True)}
+    cases = {
+        "packet": lambda: packet("neural"),
+        "nif": lambda: packet("nif"),
+        "grid": lambda: sparse(False),
+        "scattered": lambda: sparse(True),
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help=f"any of {', '.join(cases)}; by default all")
     chosen = parser.parse_args().cases or list(cases)

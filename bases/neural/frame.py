@@ -201,7 +201,8 @@ class View:
         parts = (
             matrix * part[..., None, :] for matrix, part in zip(matrices, fields.unbind(-2), strict=True)
         )
-        return sum(parts, start=next(parts))
+        total: Tensor = sum(parts, start=next(parts))
+        return total
 
     def _shown(self, fields: Tensor) -> Tensor:
         return self.turned(fields if self._fading is None else fields * self._fading[0])

@@ -119,7 +119,8 @@ class Activations:
     def modes(self) -> Tensor:
         """The network's output, `(mode, row, channel, point)`."""
         weights = self._network.weights
-        return torch.tensordot(weights, self.hidden.to(weights.dtype), 1).transpose(1, 2)
+        modes: Tensor = torch.tensordot(weights, self.hidden.to(weights.dtype), 1)
+        return modes.transpose(1, 2)
 
     def derivatives(self, amplitudes: Tensor, every: bool) -> list[Tensor]:
         """Return how the sum of the modes, with `(row, mode)` amplitudes, changes with each unit's parameters.

@@ -144,7 +144,7 @@ class Layout:
 def spacing_of(lengths: Tensor, count: float) -> Tensor:
     """Return the steps of a lattice with `count` points in a box."""
     if lengths.max() > ALIKE * lengths.min():
-        return lengths / count ** (1 / len(lengths))
+        return lengths / math.pow(count, 1 / len(lengths))
     return (lengths.prod() / count).pow(1 / len(lengths)).expand(len(lengths))
 
 

@@ -105,8 +105,8 @@ class ParameterNetwork:
         amplitudes = (
             torch.view_as_complex(real.unflatten(1, (-1, 2)).contiguous()) if like.is_complex() else real
         )
-        scaled = ((part - self.centres[0]) / self.scales[-1] for part in (inputs, self.inputs))
-        nearest = torch.cdist(*scaled).argmin(1)
+        asked, known = ((part - self.centres[0]) / self.scales[-1] for part in (inputs, self.inputs))
+        nearest = torch.cdist(asked, known).argmin(1)
         steps = (
             (developed - self.developed[nearest]).split([group.dim for group in groups], 1) if groups else ()
         )

@@ -46,7 +46,7 @@ class Linear(Coder):
         return fields.flatten(1) @ weights[0]
 
     def decode(self, weights: Sequence[Tensor], latents: Tensor) -> Tensor:
-        return (latents @ weights[1]).unflatten(1, (self.channels, *self.grid.shape))
+        return (latents @ weights[1]).view(len(latents), self.channels, *self.grid.shape)
 
     def train(self, fields: Tensor, steps: int, chance: Chance, keep: Keeper) -> None:
         matrix = fields.flatten(1)

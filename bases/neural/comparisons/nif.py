@@ -36,7 +36,7 @@ from equirom.groups.lie.translation import Trivial
 from equirom.groups.tensors import as_count, chunks
 
 WIDTH, STEPS = 16, 150
-FREQUENCIES = (3.0, 10.0, 30.0)  # Of the first layer. Each gets a tenth of the steps, and the best the rest.
+FREQUENCIES = (3.0, 10.0, 30.0, 100.0, 300.0)  # Of the first layer. Each gets a trial, and the best the rest.
 SAMPLES, LEAST_SAMPLES = 12_000, 128
 MOST_WEIGHTS = 6000  # A step factors a matrix of this size.
 
@@ -109,7 +109,9 @@ class NIF(CoordinateBasis):
         latents = self._first_latents(runs, layout)
         samples = self._samples(runs, layout, scales, max(LEAST_SAMPLES, SAMPLES // sum(lengths)))
         total, reached = float(samples.energies().sum()) or 1.0, dict[int, tuple[Hypernetwork, float]]()
-        paths = [Hypernetwork.initial(siren, latents, f, chance).trained(samples) for f in FREQUENCIES]
+        nyquist = max(layout.window.shape) * (0.5 if all(layout.window.periodic) else math.pi / 2)
+        frequencies = [f for f in FREQUENCIES if f <= max(nyquist, FREQUENCIES[0])]
+        paths = [Hypernetwork.initial(siren, latents, f, chance).trained(samples) for f in frequencies]
 
         def advance(i: int, steps: int) -> None:
             for network, loss in islice(paths[i], steps):
@@ -124,9 +126,9 @@ class NIF(CoordinateBasis):
                 if any(loss <= self.tolerance**2 * total for _, loss in reached.values()):
                     break
                 if i < len(paths):
-                    advance(i, 1 + self.steps // 10)
+                    advance(i, 1 + self.steps // 15)
                 else:
-                    advance(min(reached, key=lambda i: reached[i][1]), self.steps - i * (self.steps // 10))
+                    advance(min(reached, key=lambda i: reached[i][1]), self.steps - i * (self.steps // 15))
         best = min(reached.values(), key=lambda option: option[1])[0]
         self.weights, self._scales = best.weights, scales
         parts = best.latents.to(layout.like.real.dtype).split(lengths)

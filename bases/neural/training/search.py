@@ -78,7 +78,8 @@ class Finder:
         # The fewer the samples, the more states fit them nearly, and the less a round that fails says.
         patience = len(MEMBERS) if samples.width < SEARCH_POINTS * self._unknowns else 2
         for members in MEMBERS:
-            few = samples[rows].thinned(SEARCH_POINTS * self._unknowns, self._chance)
+            missed = scene[rows].residual(samples[rows])
+            few = samples[rows].thinned(SEARCH_POINTS * self._unknowns, self._chance, missed)
             found, reached = self._local(self._champions(scene[rows], few, members), samples[rows])
             better = reached < 0.9 * losses[rows]
             scene, losses[rows[better]] = scene.with_rows(rows[better], found[better]), reached[better]

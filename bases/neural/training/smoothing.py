@@ -19,7 +19,9 @@ def smooth_functions(times: Sequence[Tensor], units: int, degree: int = 1) -> Te
     for own in times:
         places = (own - own[0])[:, None] / (own[-1] - own[0] + 1e-300)
         hidden = (-(((places * (units - 1) - torch.arange(units).to(own)) / WIDTH) ** 2) / 2).exp()
-        left, values, _ = torch.linalg.svd(torch.cat([places ** torch.arange(degree + 1), hidden], 1), False)
+        left, values, _ = torch.linalg.svd(
+            torch.cat([places ** torch.arange(degree + 1).to(own), hidden], 1), False
+        )
         blocks.append(left[:, values > 1e-8 * values[0]])
     functions: Tensor = torch.block_diag(*blocks)
     return functions

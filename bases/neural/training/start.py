@@ -1,5 +1,6 @@
 """The first poses and amplitudes, from pose discovery on a grid."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -121,18 +122,15 @@ def _interpolation_error(run: Snapshots, window: Grid) -> float:
 def _binned(run: Snapshots, grid: Grid) -> Tensor:
     """Return the mean in each cell, `(time, channel, cell)`, with NaN in the empty ones."""
     assert run.points is not None
-    known, cells = _known(run)[:, None], torch.zeros((), dtype=torch.long)
+    known, cells = _known(run)[:, None], run.points.new_zeros((), dtype=torch.long)
     for axis, x in enumerate(grid.axes):
         index = ((run.points[..., axis] - float(x[0])) / grid.spacing(axis)).round().long()
         cells = cells * len(x) + (index % len(x) if grid.periodic[axis] else index.clamp(0, len(x) - 1))
     values = run.channel_fields.where(known, 0)
-    cells, zeros = (
-        cells[..., None, :].expand(values.shape),
-        values.new_zeros(*values.shape[:2], np.prod(grid.shape)),
-    )
-    return zeros.scatter_add(2, cells, values) / zeros.scatter_add(
-        2, cells, known.expand(values.shape).to(values)
-    )
+    cells = cells[..., None, :].expand(values.shape)
+    zeros = values.new_zeros(*values.shape[:2], math.prod(grid.shape))
+    counts = zeros.scatter_add(2, cells, known.expand(values.shape).to(values))
+    return zeros.scatter_add(2, cells, values) / counts
 
 
 def discovered(

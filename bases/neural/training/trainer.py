@@ -104,13 +104,12 @@ class Trainer:
             if turned is not None:
                 smooth = replace(smooth, scene=replace(turned, frames=scene.frames))
                 courses.append(self._followed(smooth, TRIAL_ROUNDS, loosen=False))
+            smooth = min(courses, key=lambda course: course.score)
+            courses = [self._followed(replace(smooth, stalls=0), 1)]
         if all(course.error > self._tolerance for course in courses):
             rough = Course(scene, 0, anchored=True, handicap=ROUGH * bool(courses))
             courses.append(self._followed(rough, TRIAL_ROUNDS))
-        chosen = min(courses, key=lambda course: course.score)
-        self._followed(
-            replace(chosen, stalls=chosen.stalls * (not sparse)), len(scene.frames) * self._max_units
-        )
+        self._followed(min(courses, key=lambda course: course.score), len(scene.frames) * self._max_units)
         self._finish()
 
     def _finish(self) -> None:
