@@ -1,8 +1,9 @@
 """Amplitudes and poses of snapshots, for frames whose modes are known."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,7 +19,7 @@ from equirom.bases.fitting.problem import Carrier, Problem
 from equirom.bases.fitting.refine import ease
 from equirom.bases.fitting.search.locating import acceptable_losses, locate
 from equirom.bases.fitting.search.scenes import coefficients, scene_of
-from equirom.bases.fitting.search.scouting import completed
+from equirom.bases.fitting.search.scouting import ORDERS, completed
 from equirom.bases.fitting.search.sketching import SEARCH_TOLERANCE, narrowed, search_sketch
 from equirom.bases.fitting.search.tracking import unwrap
 from equirom.groups.base import Group
@@ -70,19 +71,25 @@ def _in_samples(
     clean = record.hiding(outliers)
     problem = clean.problem(carriers)
     found, losses = _settled(problem, hint, STEPS)
-    for _ in range(2 if len({group.signature for group in groups}) > 1 else 1):
-        for group in {group.signature: group for group in groups if group.continuous.dim}.values():
-            if (losses <= acceptable_losses(problem, error)).all():
-                break
-            members = [k for k, own in enumerate(groups) if own.signature == group.signature]
-            start = _searched(clean, Fit(problem, found), members, trained, times)
-            trial, reached = _settled(problem, start, STEPS)
-            better = reached < 0.8 * losses
-            # A search that wins on most snapshots has the paths to which the others belong.
-            better = (
-                reached < 1.25 * losses + 1e-12 * losses.mean() if better.double().mean() > 0.5 else better
+    teams = dict[Any, list[int]]()
+    for k in (k for k, group in enumerate(groups) if group.continuous.dim):
+        teams.setdefault(groups[k].signature, []).append(k)
+    first, orders = found, list(itertools.islice(itertools.permutations(teams.values()), ORDERS))
+    for order in orders:
+        # The group that looks first may take another's structure, so each has its turn at being first.
+        if (losses <= acceptable_losses(problem, error)).all():
+            break
+        trial = first
+        for members in (*order, *order[:-1]):
+            trial, reached = _settled(
+                problem, _searched(clean, Fit(problem, trial), members, trained, times), STEPS
             )
-            found, losses = choose(better, trial, found), reached.where(better, losses)
+        better = reached < 0.8 * losses
+        if (
+            better.double().mean() > 0.5
+        ):  # A search that wins on most snapshots has the paths of the others too.
+            better = reached < 1.25 * losses + 1e-12 * losses.mean()
+        found, losses = choose(better, trial, found), reached.where(better, losses)
     if outliers is not None:
         fit = reweighted(
             Fit(problem, found), record, outliers, lambda own, start: Fit(own, _settled(own, start, 3)[0])

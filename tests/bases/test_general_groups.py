@@ -147,16 +147,13 @@ def test_a_heat_kernel_is_one_affine_mode():
 
 def test_frames_have_groups_of_their_own(tmp_path):
     x, t = np.linspace(0, 10, 100), np.linspace(0, 1, 30)[:, None]
-    parts = [
-        np.exp(-((x - 9 + 1.5 * t) ** 2) / 0.1),
-        0.4 * np.sin(x) + 0 * t,
-        np.exp(-(((x - 2 - 3 * t) / (0.3 + 0.4 * t)) ** 2)),
-    ]
+    steady, spreading = (x - 9 + 7 * t) / 0.3, (x - 1 - 6 * t**2 - 2 * t) / (0.25 + 0.25 * t)
+    parts = [steady * np.exp(-(steady**2)), 0.4 * np.sin(x), np.exp(-(spreading**2))]
     data = er.Snapshots(sum(parts), er.Grid(x), t[:, 0])
     rom = er.fit(data, ["translation", None, "affine"], [1, 1, 1])
     assert [path.shape[1] for path in rom.state.frame_poses] == [1, 0, 2]
     assert fit_error(rom, data) < 1e-3
-    assert rom.state.frame_poses[0][:, 0].tolist() == pytest.approx(-1.5 * t[:, 0], abs=1e-2)
+    assert rom.state.frame_poses[0][:, 0].tolist() == pytest.approx(-7 * t[:, 0], abs=1e-2)
     rom.save(tmp_path / "model")
     assert torch.equal(er.load(tmp_path / "model").decode(rom.state), rom.decode(rom.state))
 

@@ -61,10 +61,12 @@ def coasted(fit: Fit, lengths: Sequence[int]) -> Fit:
         frame = fit.frames[k]
         usual = (energy(frame.amplitudes, 0).sqrt() * frame.modes.T).T
         shown = torch.stack([energy(problem.weighed(fit.motions[k].apply(mode)), 1) for mode in usual]).sum(0)
-        # A fit may also leave a frame that is out of sight anywhere, with no amplitude.
-        shown = torch.minimum(
-            *(x / (x.quantile(0.9) + 1e-300) for x in (shown, energy(fit.contribution(k), 1)))
-        )
+        shown = shown / (shown.quantile(0.9) + 1e-300)
+        if frame.poses.shape[
+            1
+        ]:  # A fit may also leave a frame that is out of sight anywhere, with no amplitude.
+            own = energy(fit.contribution(k), 1)
+            shown = shown.minimum(own / (own.quantile(0.9) + 1e-300))
         done = tried = torch.zeros_like(shown, dtype=torch.bool)
         for glimpse in GLIMPSES:
             before, tried = tried, (shown < glimpse) & ~done
@@ -76,8 +78,8 @@ def coasted(fit: Fit, lengths: Sequence[int]) -> Fit:
             # Each snapshot may give back the noise that its own unknowns had fitted.
             noise = min(problem.noise, fit.loss / fit.residual.numel())
             added -= 2 * noise * (frame.rank + frame.poses.shape[1])
-            allowed = 0.01 * fit.loss + (1e4 * EXACT) ** 2 * problem.energy
-            accepted = tried & (stretch.bincount(added * tried)[stretch] <= allowed)
+            added -= (0.05 * fit.loss + (1e4 * EXACT) ** 2 * problem.energy) / len(added)
+            accepted = tried & (stretch.bincount(added * tried)[stretch] <= 0)
             if accepted.any():
                 fit = Fit(problem, _swapped(fit, k, choose(accepted, [bridge], [fit.frames[k]])[0]))
                 done = done | accepted

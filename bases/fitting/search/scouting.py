@@ -148,7 +148,7 @@ class Scouts:
             plan=replace(largest.plan, ranks=list(ranks.values())),
             floor=BACKDROP_FLOOR * bool(found),
         )
-        pool = self._found(together, fields, doubt, True)
+        pool = self._found(together, fields, doubt, thorough=not found)
         for team, k in [(own, k) for own in smaller for k in own.members]:
             options, single = [], replace(team, plan=replace(team.plan, ranks=[ranks[k]]))
             for i, own in ((i, _shown(part)) for i, part in enumerate(pool) if part[1].rank == ranks[k]):
