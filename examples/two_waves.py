@@ -25,7 +25,7 @@ def waves(x, times):
 
 def bases(full):
     """Return the unfitted bases by their labels."""
-    nif, network = ({}, {"steps": 3000}) if full else ({"width": 6, "steps": 10}, {"width": 4, "steps": 12})
+    nif, network = ({}, {"steps": 3000}) if full else ({"width": 6, "steps": 10}, {"width": 4, "steps": 5})
     return {
         "POD": er.basis("pod", ranks=SIZE),
         "Linear autoencoder": er.basis("autoencoder", ranks=SIZE, linear=True),

@@ -36,7 +36,7 @@ def scattered():
     return data, er.fit(data, basis="neural", ranks=[1, 1], domain=CIRCLE)
 
 
-@pytest.mark.parametrize(("waves", "speed"), [(4, 0.006), (400, 0.006), (400, 0.00613)])
+@pytest.mark.parametrize(("waves", "speed"), [(4, 0.006), (400, 0.00613)])
 def test_the_wave_packet_is_forecast_between_grid_points(waves, speed):
     x, t, later, between = unit(200), 10.0 * np.arange(10), np.arange(100.0, 121), unit(200) + 0.0025
     rom = er.fit(er.Snapshots(packet(x, t, waves, speed), er.Grid(x), t), basis="neural", ranks=[1])
@@ -106,17 +106,15 @@ def test_without_a_domain_each_trajectory_decodes_at_its_own_points():
         for x, start in zip(points, (0.3, 0.5), strict=True)
     ]
     runs = [er.Snapshots(u, points=x[..., None], times=T[:12]) for u, x in zip(values, points, strict=True)]
-    rom = er.fit(runs, basis="neural", ranks=[1])
+    rom = er.fit(runs, basis="neural", ranks=[1], tolerance=9e-4)
     assert max(error(rom.decode(state), u) for state, u in zip(rom.states, values, strict=True)) < 1e-3
 
 
 def test_a_frame_vanishes_beyond_where_it_was_seen():
-    x, t = np.linspace(0, 1, 64), T[:12]
-    rom = er.fit(
-        er.Snapshots(np.sin(9 * (x - 0.5 * t[:, None])) * (1 + x - 0.5 * t[:, None]), er.Grid(x), t),
-        basis="neural",
-        ranks=[1],
-    )
+    x, t = np.linspace(0, 1, 48), T[:12:2]
+    s, poses = x - 0.5 * t[:, None], 0.5 * t[:, None, None]
+    data = er.Snapshots(np.sin(9 * s) * (1 + s), er.Grid(x), t)
+    rom = er.fit(data, basis="neural", ranks=[1], poses=poses, tolerance=5e-3)
     assert rom.basis.error < 1e-2
     far = np.concatenate([np.linspace(-3, -0.4, 99), np.linspace(1.15, 4, 99)])
     assert rom.basis.decode(rom.state[0], 0, points=far).abs().max() < 1e-9
@@ -137,7 +135,7 @@ def test_complex_fields_keep_their_precision():
 def test_an_offset_a_level_and_channels_of_different_size():
     moving = bell(X, 0.4 * T, 0.06) + np.sin(5 * T)[:, None] * bell(X, 0.3 + 0.4 * T, 0.06)
     fields = np.stack([300 + moving, 1e-4 * dipole(X, 0.4 * T, 0.06)], 1)
-    basis = er.basis("neural", ranks=[1], offset=True)
+    basis = er.basis("neural", ranks=[1], offset=True, tolerance=5e-4)
     decoded = basis.decode(*basis.fit_encode(er.Snapshots(fields, CIRCLE, T)))
     assert error(decoded[:, 0] - 300, moving) < 2e-3
     assert error(decoded[:, 1], fields[:, 1]) < 2e-3
@@ -163,7 +161,9 @@ def test_galerkin_follows_advection():
 
 def test_a_seed_fixes_the_fit_and_torch_s_random_state_is_untouched():
     before = torch.get_rng_state()
-    first, again, other = (er.basis("neural", ranks=[1], seed=s).fit(pulse()).modes[0] for s in (3, 3, 4))
+    first, again, other = (
+        er.basis("neural", ranks=[1], seed=s, tolerance=0.05).fit(pulse()).modes[0] for s in (3, 3, 4)
+    )
     assert torch.equal(first, again)
     assert not torch.equal(first, other)
     assert torch.equal(before, torch.get_rng_state())

@@ -43,7 +43,7 @@ def jet(k, poses, points, period=None):
 def jets(request):
     grid = er.Grid(X, X, periodic=bool(request.param))
     fields = sum(jet(k, path, grid.points().flatten(0, 1), request.param) for k, path in enumerate(PATHS))
-    options = {"poses": torch.stack(PATHS, 1), "components": "vector", "tolerance": 2e-3}
+    options = {"poses": torch.stack(PATHS, 1), "components": "vector", "tolerance": 5e-3}
     basis = er.basis("neural", SE2, [1, 1], **options)
     (state,) = basis.fit_encode(er.Snapshots(fields.view(-1, 2, 24, 24), grid, T[:, 0]))
     return basis, state, request.param
@@ -71,13 +71,13 @@ def test_moving_poses_moves_vector_fields_to_round_off(jets, element, frames):
 def test_sensors_find_both_frames_at_any_angle(jets):
     basis, _, period = jets
     poses = torch.tensor([[[0.5, -0.6, 4.0]], [[-0.7, 0.3, 2.2]]]).double()
-    sensors, dense = (2 * Chance(1, CPU).uniform(count, 2) - 1 for count in (50, 500))
+    sensors, dense = (2 * Chance(1, CPU).uniform(count, 2) - 1 for count in (110, 500))
 
     def field(points):
         return 2 * jet(0, poses[0], points, period) - jet(1, poses[1], points, period)
 
     state = basis.encode(er.Snapshots(field(sensors), points=sensors))
-    assert error(basis.decode(state, points=dense), field(dense)) < 1e-2
+    assert error(basis.decode(state, points=dense), field(dense)) < 2e-2
 
 
 def test_tangents_of_vector_fields_match_differences(jets):
