@@ -21,7 +21,14 @@ import equirom as er
 from equirom.lifting import Lift
 
 MODES = ("reflect", "periodic", "zeros")
-CASES = [(1, (256, 256), 8), (1, (257, 257), 8), (1, (252, 383), 8), (1, (512, 512), 8), (8, (512, 512), 16)]
+CASES = [
+    (1, (256, 256), 8),
+    (1, (255, 255), 8),
+    (1, (257, 257), 8),
+    (1, (252, 383), 8),
+    (1, (512, 512), 8),
+    (8, (512, 512), 16),
+]
 SECONDS = 0.3  # Spent on each timing, beyond two calls.
 
 

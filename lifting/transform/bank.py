@@ -42,6 +42,8 @@ class FilterBank(Operator):
         self._targets = [self.plan.targets(batch) for batch in self._batches]
         self._large = room == 1 and like.is_cpu and kernel.dim > 1
         self._first_spare = groups[self._batches[-1].start][0]
+        if self._large:  # The last strips may overwrite the spectrum, but not the lines that follow it.
+            self._first_spare = max(self._first_spare, groups[-1][-1] - 1)
         filters = Filters(kernel, self.plan, extension.period, like)
         self._folded = self._large and self.volume > UNFOLDED
         self._filters: Filters | list[Tensor] = filters if self._folded else self._unfold(filters)

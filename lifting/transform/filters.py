@@ -59,7 +59,8 @@ class Filters:
         if len(groups[-1]) < planes.shape[1]:
             planes[-1, 1] = 0
         for sides in product(*(halves(n, slice(0, n // 2 + 1)) for n in others)):
-            signs, targets, sources = ([side[i] for side in sides] for i in range(3))
+            signs = [side[0] for side in sides]
+            targets, sources = [side[1] for side in sides], [side[2] for side in sides]
             backwards = [axis for axis, each in enumerate([sign, *signs]) if each < 0]
             for filled, group in zip(planes, groups, strict=True):
                 for plane, source in zip(filled, group, strict=False):
