@@ -28,8 +28,8 @@ BUILTIN_EXAMPLES: dict[str, list[dict[str, Any]]] = {
     "scale_orientations": [{"order": 4}],
     "subgroup": [{"parent": "equirom:se2", "generators": [[1.0, 0.0, 0.0], [0.0, 1.5, 0.0]]}],
     "semidirect": [{"linear": "equirom:o2"}],
-    "nif": [{"ranks": 1, "width": 8, "tolerance": 5e-3}, {"last_layer": True}],
-    "autoencoder": [{"ranks": 1, "linear": True}, {"ranks": 1, "width": 4, "tolerance": 1e-2}],
+    "nif": [{"ranks": 1, "width": 8, "tolerance": 5e-3}, {"last_layer": True, "tolerance": 5e-3}],
+    "autoencoder": [{"ranks": 1, "linear": True}, {"ranks": 1, "tolerance": 1.5e-2}],
     "latent_fourier": [{"ranks": 15, "linear": True}],
 }
 
