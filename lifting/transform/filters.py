@@ -64,7 +64,7 @@ class Filters:
             backwards = [axis for axis, each in enumerate([sign, *signs]) if each < 0]
             for filled, group in zip(planes, groups, strict=True):
                 for plane, source in zip(filled, group, strict=False):
-                    values = table[self._entry[source, (*signs, sign)], :, *sources]
+                    values = table[self._entry[source, (*signs, sign)]][:, *sources]
                     plane[:, *targets] = values.flip(backwards) if backwards else values
         if not self._plan.real:
             return planes.movedim(1, 2)
