@@ -30,9 +30,17 @@ LAYERS: dict[str, Callable[[], nn.Module]] = {
     "GroupConv 11": partial(convolution, 11),
     "GroupConv 5, separable": partial(convolution, 5, separable=True),
     "PDELayer": partial(PDELayer, GROUP, CHANNELS, CHANNELS),
+    "PDELayer, wide": lambda: widened(PDELayer(GROUP, CHANNELS, CHANNELS)),
 }
 PARTS = {kind.__name__: partial(kind, GROUP, CHANNELS) for kind in (Convection, Diffusion, Dilation)}
 SHRINKING = {"GroupConv 5, stride 2": partial(convolution, 5, stride=2), "Pool": partial(Pool, GROUP)}
+
+
+def widened(layer: PDELayer) -> PDELayer:
+    """Cut the metrics to a tenth of those that the layer starts with, so that every tap can win."""
+    for step in (layer.dilation, layer.erosion):
+        step.log_metric.detach().sub_(np.log(10))
+    return layer
 
 
 def radii(side: int) -> np.ndarray:
@@ -135,7 +143,7 @@ def peak(size: int) -> float:
 def memory() -> None:
     print("Peak memory of PDELayer with backward, in scores")
     for size in (3, 5, 9):
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
+        with multiprocessing.get_context("forkserver").Pool(1) as pool:
             print(f"  kernel_size {size}: {pool.apply(peak, (size,)):.1f}", flush=True)
 
 

@@ -11,7 +11,7 @@ from equirom.groups import DiscreteSubgroup
 from equirom.groups.tensors import as_count
 from equirom.lifting.layers.base import Layer, Tables, as_flag, built_on_cpu
 from equirom.lifting.layers.ops.correlation import correlate, correlate_planes
-from equirom.lifting.layers.ops.plain import mix
+from equirom.lifting.layers.ops.plain import mix, transformed
 from equirom.lifting.layers.stencils import Band, Stencils, as_size, steerable_basis
 from equirom.lifting.options import as_whole
 
@@ -52,12 +52,16 @@ class Convolution(Layer):
         """Correlate `(B, C, *space)` with the kernels of `coefficients`, `(C', plane of the band, C, basis)`."""
         stencils = band["stencils"]
         kernel = (coefficients @ stencils.flatten(2).to(coefficients.dtype)).unflatten(-1, stencils.shape[2:])
-        return correlate(values, kernel.flatten(0, 1), band.step, self.stride).unflatten(1, kernel.shape[:2])
+        return torch.unflatten(
+            correlate(values, kernel.flatten(0, 1), band.step, self.stride), 1, kernel.shape[:2]
+        )
 
     def _biased(self, score: Tensor) -> Tensor:
         if self.bias is None:
             return score
-        return score + self.bias.to(score.dtype).view(-1, *[1] * (self.dim + 1))
+        bias = self.bias.to(score.dtype).view(-1, *[1] * (self.dim + 1))
+        # Touching fresh memory costs as much as a separable convolution's arithmetic.
+        return score + bias if torch.is_grad_enabled() or transformed(bias) else score.add_(bias)
 
 
 class LiftingConv(Convolution):

@@ -203,7 +203,7 @@ class _Action:
         weights = interpolation(velocities[torch.arange(fibre.planes), nearest], *chart.cardinals(BUMP_WIDTH))
         weights = weights * (length > SAME)[:, None]  # A member moves planes exactly.
         matrix = plane_weights(weights, fibre.products[nearest][:, chart.rows])
-        return matrix * (length < 1 - SAME)[:, None]
+        return matrix.where((length < 1 - SAME)[:, None], 0)
 
 
 def _mixed(matrix: Tensor, score: Tensor) -> Tensor:

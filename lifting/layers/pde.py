@@ -196,7 +196,7 @@ class Diffusion(Spreading):
             def respond(band: Band, r: int = r) -> Tensor:
                 kernels = torch.tensordot(weights[:, r], band["stencils"], ([1], [1]))
                 blurred = slide(padded[band], kernels.flatten(0, 1)[:, None], [0] * self.dim, band.step)
-                return blurred.unflatten(1, kernels.shape[:2])
+                return torch.unflatten(blurred, 1, kernels.shape[:2])
 
             blurred = self.stencils(respond).index_select(2, sources[:, r].clamp(min=0))
             total = total.addcmul(blurred, shares[..., r].view(-1, self.planes, *[1] * self.dim))

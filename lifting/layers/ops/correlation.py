@@ -25,8 +25,8 @@ def _routed(values: Tensor, kernel: Tensor) -> bool:
 
 
 def slide(values: Tensor, kernel: Tensor, padding: list[int], step: int = 1) -> Tensor:
-    """Return `convolve` at every pixel, by the route with the faster gradient."""
-    if kernel.requires_grad and kernel.shape[:2] == (values.shape[1], 1) and _routed(values, kernel):
+    """Return `convolve` at every pixel, by the faster route."""
+    if kernel.shape[:2] == (values.shape[1], 1) and _routed(values, kernel):
         result: Tensor = depthwise(values, kernel, padding, step)
         return result
     return convolve(values, kernel, 1, padding, step)
@@ -58,4 +58,4 @@ def correlate(values: Tensor, kernel: Tensor, step: int = 1, stride: int = 1) ->
 def correlate_planes(score: Tensor, kernels: Tensor, step: int = 1, stride: int = 1) -> Tensor:
     """Correlate each plane of `(B, C, N, *space)` with its own kernel, `(C, N, *size)`."""
     planes = correlate(score.flatten(1, 2), kernels.flatten(0, 1)[:, None], step, stride)
-    return planes.unflatten(1, score.shape[1:3])
+    return torch.unflatten(planes, 1, score.shape[1:3])

@@ -1,21 +1,51 @@
-"""Correlation of each channel with its own kernel, with a gradient for the kernels that is fast on a processor.
+"""Correlation of each channel with its own kernel, and its gradients, in compiled loops.
 
-Torch's own gradient takes ten times as long as the correlation, once a kernel is wider than 3.
+On a processor, torch's own route copies the score into another layout and back, and its gradient for a kernel
+wider than 3 takes ten times as long as the correlation.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from equirom.lifting.layers.ops.plain import convolve, flat_indices, run_rows
+from equirom.lifting.layers.ops.plain import flat_indices, run_rows
+from equirom.lifting.transform.memory import empty
 
 
-@torch.library.custom_op("equirom::depthwise", mutates_args=())
+def _shrunk(values: Tensor, sizes: Sequence[int], padding: list[int], step: int) -> list[int]:
+    """Return the sizes in space of the result."""
+    return [n + 2 * pad - step * (k - 1) for n, k, pad in zip(values.shape[2:], sizes, padding, strict=True)]
+
+
+def _layout(values: Tensor, sizes: Sequence[int], padding: list[int], step: int) -> list[Tensor]:
+    """Return where rows of values, rows of results and taps lie in a flat padded plane, and its length."""
+    space, results = values.shape[2:], _shrunk(values, sizes, padding, step)
+    shape = [n + 2 * pad for n, pad in zip(space, padding, strict=True)]
+    rows = [torch.arange(n) + pad for n, pad in zip([*space[:-1], 1], padding, strict=True)]
+    result_rows, lags = [torch.arange(n) for n in [*results[:-1], 1]], [step * torch.arange(k) for k in sizes]
+    return [
+        *(flat_indices(indices, shape) for indices in (rows, result_rows, lags)),
+        torch.tensor(math.prod(shape)),
+    ]
+
+
+def _items(*tensors: Tensor) -> list[Tensor]:
+    return [x.contiguous().flatten(2).flatten(0, 1) for x in tensors]
+
+
+@torch.library.custom_op("equirom::depthwise", mutates_args=(), device_types="cpu")
 def depthwise(values: Tensor, kernel: Tensor, padding: list[int], step: int) -> Tensor:
     """Correlate `(B, C, *space)`, padded with zeros, with `(C, 1, *size)`, whose nodes are `step` apart."""
-    return convolve(values, kernel, 1, padding, step).contiguous()
+    from equirom.lifting.layers.ops.loops import lagged_sums
+
+    sizes = kernel.shape[2:]
+    result = empty([*values.shape[:2], *_shrunk(values, sizes, padding, step)], values.dtype, values.device)
+    kernels = kernel.flatten(1).expand(len(values), -1, -1)
+    run_rows(lagged_sums, _items(values, kernels, result), _layout(values, sizes, padding, step))
+    return result
 
 
 @torch.library.custom_op("equirom::depthwise_slope", mutates_args=(), device_types="cpu")
@@ -23,26 +53,14 @@ def depthwise_slope(values: Tensor, slope: Tensor, sizes: list[int], padding: li
     """Return the gradient for the kernel of `depthwise`, from the gradient `slope` for its result."""
     from equirom.lifting.layers.ops.loops import lagged_products
 
-    space, results = values.shape[2:], slope.shape[2:]
-    shape = [n + 2 * pad for n, pad in zip(space, padding, strict=True)]
-    # Where each row of either array starts in a padded plane.
-    rows = [torch.arange(n) + pad for n, pad in zip([*space[:-1], 1], padding, strict=True)]
-    slope_rows = [torch.arange(n) for n in [*results[:-1], 1]]
-    lags = [step * torch.arange(size) for size in sizes]
     sums = values.new_empty(*values.shape[:2], math.prod(sizes))
-    own = [*(x.contiguous().flatten(2) for x in (values, slope)), sums]
-    shared = [
-        *(flat_indices(indices, shape) for indices in (rows, slope_rows, lags)),
-        torch.tensor(math.prod(shape)),
-    ]
-    run_rows(lagged_products, [x.flatten(0, 1) for x in own], shared)
+    run_rows(lagged_products, _items(values, slope, sums), _layout(values, sizes, padding, step))
     return sums.sum(0).view(-1, 1, *sizes)
 
 
 @depthwise.register_fake
 def _(values: Tensor, kernel: Tensor, padding: list[int], step: int) -> Tensor:
-    axes = zip(values.shape[2:], kernel.shape[2:], padding, strict=True)
-    return values.new_empty(*values.shape[:2], *(n + 2 * pad - step * (k - 1) for n, k, pad in axes))
+    return values.new_empty(*values.shape[:2], *_shrunk(values, kernel.shape[2:], padding, step))
 
 
 @depthwise_slope.register_fake

@@ -193,3 +193,38 @@ def lagged_products(
                 for k, total in enumerate((sum_a, sum_b, sum_c, sum_d)):
                     if t + k <= last:
                         sums[item, t + k] += total
+
+
+@compiled  # type: ignore[untyped-decorator]
+def lagged_sums(
+    values: Any, kernels: Any, results: Any, rows: Any, result_rows: Any, lags: Any, length: Any
+) -> None:
+    """Fill `results` with `Σ_t kernels[t] values[p + lags[t]]`, where `p` counts places of a padded plane."""
+    padded, spaced = np.zeros(length, values.dtype), np.empty(length, values.dtype)
+    span, taps, width = length - lags[-1], len(lags), index(results.shape[1] // len(result_rows))
+    for item in range(len(values)):
+        _lay_out(values[item], rows, padded)
+        for start in range(0, span, SUMMED):
+            first, stop = index(start), index(min(start + SUMMED, span))
+            for p in range(first, stop):
+                spaced[p] = 0
+            for t in range(0, taps - 3, 4):
+                a, b, c, d = index(lags[t]), index(lags[t + 1]), index(lags[t + 2]), index(lags[t + 3])
+                wa, wb, wc, wd = (
+                    kernels[item, t],
+                    kernels[item, t + 1],
+                    kernels[item, t + 2],
+                    kernels[item, t + 3],
+                )
+                for p in range(first, stop):
+                    spaced[p] += (
+                        wa * padded[a + p] + wb * padded[b + p] + wc * padded[c + p] + wd * padded[d + p]
+                    )
+            for t in range(taps - taps % 4, taps):
+                lag, weight = index(lags[t]), kernels[item, t]
+                for p in range(first, stop):
+                    spaced[p] += weight * padded[lag + p]
+        for row in range(index(len(result_rows))):
+            at = index(result_rows[row])
+            for p in range(width):
+                results[item, row * width + p] = spaced[at + p]

@@ -30,14 +30,14 @@ def mix(matrix: Tensor, score: Tensor, axes: int) -> Tensor:
     """Apply `matrix` at every point, to the `axes` axes after the batch, which become one."""
     columns = score.flatten(axes + 1).flatten(1, axes)
     # With a batch axis on the matrix, torch multiplies in place of transposing the score.
-    return torch.bmm(matrix.expand(len(score), -1, -1), columns).unflatten(2, score.shape[axes + 1 :])
+    return torch.unflatten(torch.bmm(matrix.expand(len(score), -1, -1), columns), 2, score.shape[axes + 1 :])
 
 
 def extend(values: Tensor, indices: list[Tensor]) -> Tensor:
     """Read planes `(B, P, *space)` at indices `(P or 1, n_a)` along each axis. Edge values hold beyond it."""
     flat = flat_indices(indices, list(values.shape[2:]))
     read = values.flatten(2).gather(2, flat.expand(*values.shape[:2], -1))
-    return read.unflatten(2, [index.shape[-1] for index in indices])
+    return torch.unflatten(read, 2, [index.shape[-1] for index in indices])
 
 
 def flat_indices(indices: list[Tensor], shape: list[int]) -> Tensor:
