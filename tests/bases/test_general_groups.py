@@ -171,3 +171,13 @@ def test_frames_have_groups_of_their_own(tmp_path):
 def test_a_group_that_does_not_fit_is_refused(channels, options, message):
     with pytest.raises(ValueError, match=message):
         er.fit(er.Snapshots(np.ones((4, channels, 36, 36)), GRID), **options)
+
+
+def test_known_poses_turn_a_periodic_frame_that_is_far_from_the_origin():
+    x = np.arange(32) / 16 - 1
+    z = x[:, None] + 1j * x - (0.7 + 0.7j) * np.exp(2j * T) - 3 * T
+    u = lopsided(((z.real + 1) % 2 - 1 + 1j * ((z.imag + 1) % 2 - 1)) * np.exp(-2j * T))
+    poses = np.outer(TIMES, [3, 0, 2])[:, None]
+    basis, state = fitted(u, "se2", er.Grid(x, x, periodic=True), poses=poses)
+    assert basis.error < 1e-3
+    assert np.array_equal(state.poses, poses)

@@ -183,3 +183,20 @@ def test_pod_fills_gaps():
 def test_bad_values_and_weights_are_refused(fields, weights, message):
     with pytest.raises(ValueError, match=message):
         er.fit(like(PAIR, fields, weights=weights))
+
+
+def test_spikes_are_found_beside_gaps_and_at_the_ends():
+    data = travelling_pair(np.linspace(0, 1, 21))
+    for place in (0, 60):
+        u = data.fields.clone()
+        u[3, place], u[3, 59], u[3, 61] = 40, np.nan, np.nan
+        basis, state = fitted(like(data, u), ranks=[1, 1])
+        assert error(basis.decode(state), data.fields) < 1e-3
+
+
+def test_an_open_grid_with_empty_edges_gets_the_periodic_search():
+    data = transport("multilinear").data
+    assert (
+        fitted(er.Snapshots(data.fields, er.Grid(data.grid.axes[0]), data.times), ranks=[4, 2])[0].error
+        < 1e-4
+    )

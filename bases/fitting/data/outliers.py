@@ -19,6 +19,7 @@ GROSS = 0.1  # A spike is gross beyond this share of its channel's range,
 SIGMAS = 7.0  # and this many standard deviations of the noise.
 CALM = 0.25  # Its neighbours differ from theirs by less than this share of it, unlike those of a narrow peak.
 WILD = 3.0  # A value this many ranges of the medians from their middle is in doubt from the start.
+MOSTLY = 0.6
 SHORTEST = 9  # Points along an axis.
 COHERENT = 0.1  # Spikes are structure if one moving mode holds this share of their energy,
 PERSISTENT = 0.3  # spread over this share of the snapshots.
@@ -47,18 +48,28 @@ def has_spikes(record: Record) -> bool:
     axis = 2 + max(range(record.grid.ndim), key=lambda i: (record.grid.shape[i], i))
     if (count := record.fields.shape[axis]) < SHORTEST:
         return False
-    axes, pieces, ranges, bends = [0, *range(2, record.fields.ndim)], record.pieces(), [], []
-    for rows in pieces:
+    known = record.known()
+    # Across a few gaps, the nearest known samples serve as neighbours. Across many, any peak would stand alone.
+    closing = known is not None and known.sum() > MOSTLY * known.numel()
+    # Mirrored ends let the first and the last sample stand alone too.
+    mirror = torch.tensor([2, 1, *range(count), count - 2, count - 3], device=record.fields.device)
+
+    def lines(rows: slice) -> Tensor:
         values = _masked(record.fields[rows], record.known(rows))
-        filled = (
-            values if record.weights is None else values.nan_to_num(float(values.nanmedian().nan_to_num()))
-        )
+        if not closing:
+            return values
+        order = values.isnan().byte().argsort(dim=axis, stable=True)
+        return values.gather(axis, order)
+
+    axes, pieces, ranges, steps = [0, *range(2, record.fields.ndim)], record.pieces(), [], []
+    for values in map(lines, pieces):
+        filled = values if known is None else values.nan_to_num(float(values.nanmedian().nan_to_num()))
         ranges.append(filled.amax(axes) - filled.amin(axes))
-        bends.append(values.diff(n=2, dim=axis).abs_().nan_to_num_().amax(axes))
+        steps.append(values.diff(dim=axis).abs_().nan_to_num_().amax(axes))
     gross = GROSS * torch.stack(ranges).amax(0)
-    for rows in (rows for rows, bend in zip(pieces, bends, strict=True) if (bend > 2 * gross).any()):
-        steps = _masked(record.fields[rows], record.known(rows)).diff(dim=axis)
-        outer, up, down, further = (steps.narrow(axis, i, count - 4) for i in range(4))
+    for rows in (rows for rows, step in zip(pieces, steps, strict=True) if (step > gross).any()):
+        slopes = lines(rows).index_select(axis, mirror).diff(dim=axis)
+        outer, up, down, further = (slopes.narrow(axis, i, count) for i in range(4))
         spike = up.abs().minimum(down.abs()) * (up.sign() != down.sign())
         # The lower quartile of |N(0, 6)| is 0.78.
         noise = _per_channel((up - down).abs(), 0.25) / 0.78
@@ -123,8 +134,10 @@ def are_structure(record: Record, suspects: Tensor) -> bool:
     """Return whether the suspects travel together, as a structure narrower than a cell does."""
     grid = Grid(*map(torch.arange, record.grid.shape), periodic=True)
     rows = slice(max(8, (1 << 19) // suspects[0].numel()))
-    marks = suspects[rows].any(1, keepdim=True).double()
-    marks = marks - marks.mean() * (marks.mean() > 0.02)
+    marks = ((record.values(rows) - record.backgrounds.view_as(record.level)).abs() * suspects[rows]).amax(
+        1, keepdim=True
+    )
+    marks = (marks - marks.mean()) / (marks.max() + 1e-300)
     action, group = FourierAction(grid, range(grid.ndim), marks[0]), Translation(grid.ndim)
     data = action.analyse(marks)
     if len(data) < 4 or not data.any():

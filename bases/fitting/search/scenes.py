@@ -12,21 +12,26 @@ from equirom.bases.fitting.data.record import Record
 from equirom.bases.fitting.finish import canvases
 from equirom.bases.fitting.frame import Frame
 from equirom.bases.fitting.problem import Carrier, Problem
+from equirom.bases.fitting.search.growth import frame_along
 from equirom.bases.fitting.search.sketching import narrowed, search_sketch
+from equirom.bases.fitting.search.tracking import unwrap
 from equirom.groups.base import Group
 from equirom.groups.canvas.action import CanvasAction
 from equirom.groups.canvas.directions import Directions
 from equirom.groups.canvas.matching import Matcher
 from equirom.groups.canvas.samples import Rendered
+from equirom.groups.canvas.segments import centre_of, outlines
 from equirom.groups.canvas.splines import filtered
 from equirom.groups.fields.action import FieldAction
 from equirom.groups.fields.components import SCALARS, Components
+from equirom.groups.grid import Grid
 from equirom.groups.tensors import energy
 
 REFINEMENT = (
     3.5,
     2.3,
 )  # The last canvas is this much finer than the search needs, for small and large records.
+QUIET = 0.01  # An edge is empty below this share of the fields' root mean square.
 SAMPLES_PER_NODE = 8
 EFFORT = 1  # Every step costs more on a canvas, and restarts have no whitening to vary.
 
@@ -64,9 +69,9 @@ class Scene(ABC):
     def reduced(self, carrier: Carrier, frame: Frame) -> tuple[Frame, Tensor]:
         """Undo `enlarged`, and return the anchor too."""
 
-    def anchor_for(self, pose: Tensor) -> Tensor:
-        """Return the anchor for a frame that has this pose while it is in view."""
-        return self.problem.group.identity().to(pose)
+    def anchor_for(self, path: Tensor) -> Tensor:
+        """Return the anchor for a frame whose poses `(time, p)` are known."""
+        return self.problem.home
 
 
 class OwnScene(Scene):
@@ -148,8 +153,57 @@ class CanvasScene(Scene):
         gain = torch.linalg.det(matcher.cells.affine(poses)[0]).abs().sqrt()[:, None]
         return Frame(poses, frame.amplitudes * gain, action.redraw(modes, undo, matcher)), group.inverse(undo)
 
-    def anchor_for(self, pose: Tensor) -> Tensor:
-        return self.problem.group.between(pose, self.problem.home)
+    def anchor_for(self, path: Tensor) -> Tensor:
+        problem, matcher, group = self.problem, self._matcher, self.problem.group
+        # On a periodic grid the frame lies in the window at the identity. Elsewhere it need only be in view.
+        seen = path[energy(problem.data, 1).argsort()[len(path) * 3 // 4]]
+        anchor = problem.home if self._directions.periods.all() else group.between(seen, problem.home)
+        mode = frame_along(problem, group.compose(path, anchor), problem.data, 1).modes[0]
+        power = energy(mode.view(matcher.shape), 0)
+        place = centre_of(power * outlines(mode.view(matcher.shape), matcher.canvas)[0], matcher.canvas)
+        return group.compose(anchor, self._directions.shift(matcher.point_at(place)))
+
+
+class ClosedScene(OwnScene):
+    """The sketch of an open window as if it were periodic, for structures that never touch its edges."""
+
+    def __init__(
+        self, group: Group, action: FieldAction, record: Record, fields: Tensor, tolerance: float
+    ) -> None:
+        super().__init__(group, action, record, fields, tolerance)
+        self._directions = Directions(group.continuous, record.grid, fields.device)
+
+    def enlarged(self, frame: Frame, error: float, anchor: Tensor | None = None) -> tuple[Carrier, Frame]:
+        """Return the frame on a canvas that is the window at the frame's strongest moment."""
+        problem, poses = self.problem, unwrap(self.problem, frame.poses)
+        pose, whole = poses[energy(frame.field(), 1).argmax()], self._sketch.extend(frame.modes)
+        action, modes = canvases.from_samples(
+            self._directions, self._action.render(self._action.at(pose).apply(whole)), SCALARS
+        )
+        poses = problem.group.compose(poses, problem.group.inverse(pose))
+        return Carrier(problem.group, action, problem.widths, problem.moving), Frame(
+            poses, frame.amplitudes, modes
+        )
+
+
+def closed_scene(
+    group: Group, record: Record, fields: Tensor, tolerance: float, doubt: float
+) -> Scene | None:
+    """Return the stronger search of a periodic grid, if the open one has nothing at its edges that says no."""
+    grid = record.grid
+    circle = Grid(*grid.axes, periodic=True)
+    if (
+        all(grid.periodic)
+        or own_action(group, record, SCALARS)
+        or not all(map(grid.is_even, range(grid.ndim)))
+    ):
+        return None
+    if (action := own_action(group, replace(record, grid=circle), SCALARS)) is None:
+        return None
+    scene, power = ClosedScene(group, action, record, fields, tolerance), energy(fields) / fields.numel()
+    edges = [fields.movedim(2 + i, 0)[[0, -1]] for i in range(grid.ndim) if not grid.periodic[i]]
+    quiet = (QUIET**2 + doubt**2) * power + 1.5 * scene.problem.noise
+    return scene if all(energy(edge) / edge.numel() <= quiet for edge in edges) else None
 
 
 def scene_of(group: Group, record: Record, fields: Tensor, components: Components, tolerance: float) -> Scene:

@@ -5,8 +5,10 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import torch
 from torch import Tensor
 
+from equirom.bases.fitting.background import localised
 from equirom.bases.fitting.data.inpainting import inpainted
 from equirom.bases.fitting.data.record import Record
 from equirom.bases.fitting.finish.gauge import coasted
@@ -21,22 +23,24 @@ from equirom.bases.fitting.finish.joint import (
     standing_frame,
 )
 from equirom.bases.fitting.fit import Fit
-from equirom.bases.fitting.frame import in_order
+from equirom.bases.fitting.frame import all_modes, in_order, with_modes
 from equirom.bases.fitting.problem import Problem
 from equirom.bases.fitting.refine import best_modes
 from equirom.bases.fitting.search.discovery import along, discover
 from equirom.bases.fitting.search.growth import Plan
 from equirom.bases.fitting.search.peaks import find_peaks
 from equirom.bases.fitting.search.restarts import NEAR, SOLVED, repair, solved, stilled, untangle
-from equirom.bases.fitting.search.scenes import Scene, scene_of
+from equirom.bases.fitting.search.scenes import Scene, closed_scene, scene_of
+from equirom.bases.fitting.search.sketching import SEARCH_TOLERANCE
 from equirom.groups.base import Group
-from equirom.groups.fields.components import Components
+from equirom.groups.fields.components import SCALARS, Components
 from equirom.groups.tensors import energy
 
 ORDERS = 6  # Orders in which the groups may take their turns.
 ROUNDS = 3
 CLOSE = 0.97  # A way of mixing the channels is tried if it matches this share as well as the best.
 BACKDROP_FLOOR = 0.05
+CANVAS_SIZE = 16  # The largest latent size that a search on a canvas chooses.
 GOOD = 10 * SOLVED  # Frames with this error are the right ones, and only need refining.
 
 
@@ -194,10 +198,12 @@ class Scouts:
     def _good(self, fit: Fit) -> bool:
         return fit.error < max(GOOD, self._teams[0].floor) or is_noise(fit)
 
-    def _scene(self, team: Team, fields: Tensor, doubt: float, components: Components) -> Scene:
-        scene = scene_of(
-            team.group, self._record, fields, components, max(team.plan.sketch_tolerance, doubt / 3)
-        )
+    def _scene(
+        self, team: Team, fields: Tensor, doubt: float, components: Components, first: bool = False
+    ) -> Scene:
+        tolerance, closing = max(team.plan.sketch_tolerance, doubt / 3), first and components == SCALARS
+        closed = closed_scene(team.group, self._record, fields, tolerance, doubt) if closing else None
+        scene = closed or scene_of(team.group, self._record, fields, components, tolerance)
         floor = math.hypot(scene.problem.floor, 1.3 * doubt, team.floor)
         self._floor = floor
         scene.problem = replace(
@@ -210,7 +216,10 @@ class Scouts:
             ranks = team.plan.ranks or [1]
             carrier, frame = standing_frame(self._record, fields, sum(ranks))
             return [(carrier, part) for part in frame.split(ranks)]
-        scenes = [(kind, self._scene(team, fields, doubt, kind)) for kind in self.components]
+        scenes = [
+            (kind, self._scene(team, fields, doubt, kind, first=team.paths is None))
+            for kind in self.components
+        ]
         if len(scenes) > 1:
             matches = [_match(scene.problem) for _, scene in scenes]
             scenes = [
@@ -230,15 +239,32 @@ class Scouts:
     def _search(self, team: Team, scene: Scene, thorough: bool) -> tuple[Fit, Sequence[Tensor] | None]:
         problem = scene.problem if thorough else replace(scene.problem, effort=0)
         plan = replace(team.plan, tolerance=max(team.plan.tolerance, problem.floor))
+        if not problem.action.decouples:  # Further modes hardly change the paths, and cost less afterwards.
+            plan = replace(
+                plan,
+                max_size=min(
+                    plan.max_size, max(CANVAS_SIZE, (1 + len(problem.home)) * max(1, len(team.members)))
+                ),
+            )
         if team.paths is None:
             return discover(problem, self._record.lengths, plan), None
-        anchors = scene.anchor_for(team.paths[energy(problem.data, 1).argsort()[len(problem.data) * 3 // 4]])
-        anchors = anchors.expand(team.paths.shape[1:])
+        anchors = torch.stack([scene.anchor_for(path) for path in team.paths.unbind(1)])
         return along(problem, problem.group.compose(team.paths, anchors), plan), anchors.unbind()
 
     def _enlarged(self, team: Team, scene: Scene, fit: Fit, anchors: Sequence[Tensor] | None) -> list[Placed]:
         """Return a search's frames on the samples, in the order of the team's ranks."""
         if anchors is None:
-            frames = in_order(coasted(stilled(fit), self._record.lengths).frames, team.plan.ranks)
+            frames = coasted(stilled(fit), self._record.lengths).frames
+            if len(frames) > 1 and fit.problem.action.decouples:
+                frames = with_modes(
+                    frames,
+                    localised(
+                        fit.problem.action,
+                        Fit(fit.problem, frames).mode_gram,
+                        all_modes(frames),
+                        max(fit.error, SEARCH_TOLERANCE),
+                    ),
+                )
+            frames = in_order(frames, team.plan.ranks)
             return [scene.enlarged(frame, fit.error) for frame in frames]
         return [scene.enlarged(frame, fit.error, a) for frame, a in zip(fit.frames, anchors, strict=True)]
