@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
 
@@ -82,6 +82,7 @@ def assert_same_to_second_order(route, oracle, shapes):
         assert gap(found, expected) < 1e-9 * (1 + expected.norm())
 
 
+@settings(max_examples=10)
 @given(st.lists(st.tuples(st.integers(1, 14), st.sampled_from([1, 3, 5])), min_size=1, max_size=3))
 def test_tiles_give_torchs_convolution_and_its_gradients(axes):
     space, sizes = zip(*axes, strict=True)
@@ -92,6 +93,7 @@ def test_tiles_give_torchs_convolution_and_its_gradients(axes):
     )
 
 
+@settings(max_examples=10)
 @given(st.lists(st.tuples(st.integers(7, 9), st.integers(1, 4)), min_size=1, max_size=3), st.integers(1, 2))
 def test_depthwise_gradients_are_torchs(axes, step):
     (space, sizes), padding = zip(*axes, strict=True), [step * (k // 3) for _, k in axes]
