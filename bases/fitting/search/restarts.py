@@ -41,7 +41,7 @@ REPAIRS: Sequence[Move] = (
 
 # Where modes do not decouple, each move costs ten times as much, and only the likeliest repay that.
 FEW_REPAIRS: Sequence[Move] = (moves.relocated, moves.marched, moves.retracked, moves.freed)
-CHEAP = 1 << 16  # Up to this many samples, all of them are cheap enough.
+CHEAP = 100_000  # Up to this many samples times modes times directions, all of them are cheap enough.
 
 
 def solved(fit: Fit) -> bool:
@@ -82,16 +82,15 @@ def transfer(fit: Fit, problem: Problem) -> Fit:
     return best_modes(problem, with_modes(fit.frames, blank), 1e-3 * fit.ridge)
 
 
-def repair(fit: Fit, repairs: Sequence[Move] | None = None, rounds: int = ROUNDS) -> Fit:
+def repair(fit: Fit, repairs: Sequence[Move] = REPAIRS, rounds: int = ROUNDS) -> Fit:
     """Try each repair in turn, until the fit is solved or none of them helps."""
     fit, failures = converge(fit), 0
-    if repairs is None:
-        repairs = (
-            REPAIRS
-            if fit.problem.action.decouples or (fit.residual.numel() < CHEAP and len(fit.problem.widths) < 3)
-            else FEW_REPAIRS
-        )
-    for move in itertools.islice(itertools.cycle(repairs), min(rounds, fit.problem.effort) * len(repairs)):
+    problem = fit.problem
+    if not problem.action.decouples:
+        work = fit.residual.numel() * sum(fit.ranks) * len(problem.widths)
+        allowed = REPAIRS if work < CHEAP else FEW_REPAIRS if sum(fit.ranks) <= LARGE // 2 else ()
+        repairs = [move for move in allowed if move in repairs]
+    for move in itertools.islice(itertools.cycle(repairs), min(rounds, problem.effort) * len(repairs)):
         if failures == len(repairs) or solved(fit):
             break
         failures += 1
