@@ -11,7 +11,9 @@ from torch import Tensor
 
 from equirom.groups.grid import Grid
 from equirom.groups.tensors import as_tensor
-from equirom.roms.solvers.terms import AXES, Expander, Factor, Multiplier, degree, evaluate_symbol
+from equirom.roms.solvers.terms import AXES, MAX_TERMS, Expander, Factor, Multiplier, degree, evaluate_symbol
+
+MAX_NAMES, MAX_CHARACTERS = 256, 20_000
 
 
 class Equation:
@@ -56,10 +58,18 @@ class Equation:
         self.named = {
             name: value if isinstance(value, str) else float(value) for name, value in named.items()
         }
+        length = sum(len(text) for text in (*texts.values(), *named.values()) if isinstance(text, str))
+        if len(names) > MAX_NAMES or length > MAX_CHARACTERS:
+            raise ValueError(
+                f"an Equation holds at most {MAX_NAMES} names and {MAX_CHARACTERS} characters, got {len(names)} "
+                f"and {length}; give it as a function"
+            )
         expander = Expander(list(self.rates), self.parameters + self.inputs, self.named)
         self.terms = [
             (i, term) for i, text in enumerate(self.rates.values()) for term in expander.expand(text)
         ]
+        if len(self.terms) > MAX_TERMS:
+            raise ValueError(f"the rates have more than {MAX_TERMS} terms in all; give them as a function")
         self.degree = max(degree(term.factors) for _, term in self.terms)
 
     def on(self, grid: Grid) -> "SpectralOperator":

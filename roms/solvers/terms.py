@@ -1,6 +1,7 @@
 """Expanding the text of an equation into terms. The text is parsed, and never executed."""
 
 import ast
+import cmath
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,7 +10,9 @@ import torch
 from torch import Tensor
 
 AXES = "xyz"
-MAX_DEGREE, MAX_TERMS = 8, 1000
+MAX_DEGREE, MAX_TERMS, MAX_ORDER = 8, 1000, 32
+# A model file may hold any text, so the work of expanding it is bounded, in factors handled.
+MAX_WORK = 200_000
 # A multiplier is a product of symbols. A letter of `AXES` stands for that derivative.
 Multiplier = tuple[str, ...]
 OPERATORS = {"dx": "x", "dy": "y", "dz": "z", "lap": "-k ** 2", "inv_lap": "-1 / k ** 2"}
@@ -53,11 +56,16 @@ def degree(factors: Sequence[Factor]) -> int:
     return sum(1 if isinstance(f.source, int) else degree(f.source) for f in factors)
 
 
+def _size(factors: Sequence[Factor]) -> int:
+    """Return how many factors a product holds, at all depths."""
+    return sum(1 if isinstance(f.source, int) else 1 + _size(f.source) for f in factors)
+
+
 class Expander:
     """Turns expressions in these fields, run-time scalars and named definitions into lists of terms."""
 
     def __init__(self, fields: Sequence[str], scalars: Sequence[str], named: Mapping[str, Any]) -> None:
-        self.named, self.one = named, Term(1, (0.0,) * len(scalars))
+        self.named, self.one, self.work = named, Term(1, (0.0,) * len(scalars)), 0
         self.known = {name: [self.one._replace(factors=(Factor(i),))] for i, name in enumerate(fields)}
         self.known |= {name: [Term(1, tuple(float(name == s) for s in scalars))] for name in scalars}
 
@@ -66,15 +74,24 @@ class Expander:
         try:
             return self._terms(ast.parse(" ".join(text.split()), mode="eval").body)
         except SyntaxError as error:
-            raise ValueError(f"cannot read {text!r}: {error.msg}; write it as in Python") from None
+            raise ValueError(f"cannot read {text[:80]!r}: {error.msg}; write it as in Python") from None
         except (RecursionError, MemoryError):
             raise ValueError(
                 f"{text[:80]!r} nests too deeply, or is defined by itself; simplify it"
             ) from None
         except ArithmeticError as error:
-            raise ValueError(f"cannot evaluate the numbers in {text!r}: {error}") from None
+            raise ValueError(f"cannot evaluate the numbers in {text[:80]!r}: {error}") from None
 
     def _terms(self, node: ast.expr) -> list[Term]:
+        terms = self._expanded(node)
+        self.work += sum(1 + _size(term.factors) for term in terms)
+        if self.work > MAX_WORK:
+            raise ValueError("the equation takes too long to expand; give it as a function")
+        if not all(cmath.isfinite(term.number) and all(map(cmath.isfinite, term.powers)) for term in terms):
+            raise OverflowError("one is infinite")
+        return terms
+
+    def _expanded(self, node: ast.expr) -> list[Term]:
         match node:
             case ast.Constant(int() | float() | complex() as number):
                 return [self.one._replace(number=complex(number))]
@@ -148,6 +165,8 @@ def _collect(terms: Sequence[Term]) -> list[Term]:
         raise ValueError(
             f"the equation has more than {MAX_TERMS} terms, or a degree above {MAX_DEGREE}; give it as a function"
         )
+    if any(_size(term.factors) > MAX_ORDER for term in terms):
+        raise ValueError(f"a term of the equation has more than {MAX_ORDER} factors; give it as a function")
     sums: dict[tuple[Any, Any], complex] = {}
     for number, powers, factors in terms:
         sums[powers, factors] = sums.get((powers, factors), 0) + number
@@ -174,6 +193,8 @@ def _apply(multiplier: Multiplier, terms: Sequence[Term]) -> list[Term]:
             return Factor(factors, multiplier)
         return factors[0]._replace(multiplier=tuple(sorted(factors[0].multiplier + multiplier)))
 
+    if len(multiplier) + max((len(f.multiplier) for t in terms for f in t.factors), default=0) > MAX_ORDER:
+        raise ValueError(f"the equation has a derivative of order above {MAX_ORDER}; give it as a function")
     return [term._replace(factors=(applied(term.factors),)) for term in terms]
 
 
