@@ -77,7 +77,11 @@ class ReducedModel(Storable, ABC):
         self.conditions = [_conditions_of(run) for run in runs]
         self._grid = runs[0].grid if points is None else None
         self._points = points if points is not None and points.ndim == 2 else None
-        self.fit_dynamics(states)
+        try:
+            self.fit_dynamics(states)
+        except Exception:
+            self.states = []  # Dynamics from an earlier fit must not run on the new basis.
+            raise
         return self
 
     @property

@@ -141,7 +141,7 @@ def improve(record: Record, affine: AffineFit, options: Options) -> Choice | Non
         score = float(marches.score(record.error(fit.errors)))
         cold = record.cold_error if score > 2 * goal or not fit.genuine else 0
         charge = factor * max(score, goal) + FIELD_HANDICAP * cold
-        trusted = score <= goal or baseline.proven(score)
+        trusted = (fit.genuine or baseline.forced) and (score <= goal or baseline.proven(score))
         if charge < bar and (trusted or Recurrence(fit.operators).reach() <= REACH):
             best, bar = Choice("delays", fit.operators, ["affine", "delays"]), charge
             if trusted and False in options.memories and fit.genuine:

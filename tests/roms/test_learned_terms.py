@@ -8,6 +8,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from latent import (
+    CIRCLE,
     LATER,
     T,
     fitted,
@@ -88,6 +89,28 @@ def test_noise_and_wrong_rows_are_averaged_away(seed, glitches):
     wanted = standing(LATER[1:])
     wanted.frame_poses[0].sub_(2 * np.pi * glitches)
     assert gap(fitted(data).forecast(wanted.times), wanted) < 0.06
+
+
+def test_growth_is_believed_only_where_it_is_real():
+    def saturating(t):
+        return on_a_line([1 + np.tanh(t - 3), 0.3 / np.cosh(t - 3)], [4 * np.tanh(t / 3)], t)
+
+    def unstable(t):
+        return on_a_line([np.exp(0.4 * t) * np.cos(3 * t)], [t], t)
+
+    t = np.linspace(0, 8, 120)
+    # Growing exponentials follow the first half of the bend best, and then reach 5e5.
+    assert gap(fitted(saturating(t[:60])).forecast(t[60:]), saturating(t[60:])) < 1
+    assert gap(fitted(noisy(unstable(t[:60]), 3e-3)).forecast(t[60:]), unstable(t[60:])) < 0.2
+
+
+def test_a_failed_fit_leaves_no_old_dynamics():
+    model = fitted(standing(T), delays=True)
+    model.basis.states = [standing(T[:3])]
+    with pytest.raises(ValueError, match="too few snapshots"):
+        model.fit(er.Snapshots(np.ones((3, 4)), CIRCLE, T[:3]))
+    with pytest.raises(ValueError, match="not fitted"):
+        model.predict(LATER)
 
 
 def test_a_history_sets_the_hidden_state():

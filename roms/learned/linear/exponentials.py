@@ -23,6 +23,7 @@ HANDICAPS = (1.0, 1.2, 4.0)
 TREND_HANDICAP = 1.3  # Per degree past the lowest.
 FEWEST_TO_RETRY = 40  # Kept rows.
 SHORTLIST, NEWTON_STEPS = 5, 25
+CONFIRMED = 0.3  # Two fits of a growth may differ by this share of it, one span ahead.
 TRUST = 3.0  # Rows count less past this multiple of the usual residual.
 
 
@@ -85,14 +86,28 @@ class Series:
         self.times, self.values, self.stages = times[rows], values[rows], stages[rows]
         self.kept = self.present & (self.stages == 0)
         self.trust, self.floor = trust[rows], 1e2 * ROUND_OFF * abs(values).max(initial=0) + 1e-300
-        self.extent = float(np.linalg.norm(np.ptp(values, axis=0)))
+        self.extent, self.may_grow = float(np.linalg.norm(np.ptp(values, axis=0))), True
 
     def choose(self, degrees: Sequence[int], goal: float, hints: Sequence[Terms] = ()) -> list[Fit]:
         """Return the simplest terms that forecast the held-out rows well, fitted to the rows up to each stage.
 
         The search ends once the error is down to `goal`. `hints` are tried first.
         """
-        goal = max(goal, self.floor)
+        fits = self._staged(degrees, goal := max(goal, self.floor), hints)
+        if fits[-1].terms.regime != GROWING or self._confirms(fits[0], fits[-1]):
+            return fits
+        bounded = copy.copy(self)
+        bounded.may_grow = False
+        return bounded._staged(degrees, goal, [hint for hint in hints if hint.regime != GROWING])
+
+    def _confirms(self, early: Fit, final: Fit) -> bool:
+        """Return whether a growth is real. Growing terms also imitate any bend, and then soon explode."""
+        ahead = [fit.terms.at(self.times[:, -1:] + 1) @ fit.coefficients for fit in (early, final)]
+        size = max(float(np.linalg.norm(ahead[1])), self.extent)
+        agree = np.linalg.norm(ahead[0] - ahead[1]) <= CONFIRMED * size
+        return bool(agree and final.terms.rates.real.max(initial=0) < FASTEST_GROWTH)
+
+    def _staged(self, degrees: Sequence[int], goal: float, hints: Sequence[Terms]) -> list[Fit]:
         fits = self._extended(self._select(degrees, goal, hints))
         if self._misses(fits[-1], goal) and self.kept.sum() >= FEWEST_TO_RETRY:
             # Under noise, the kept rows may be too few to tell slow rates apart. Rates from more rows are
@@ -225,7 +240,7 @@ class Series:
                 if rates.imag.all():
                     yield _limited(Terms(degree, rates, STEADY))
                 yield _limited(Terms(degree, rates, FADING))
-                if (rates.real > 0.05).any():
+                if self.may_grow and (rates.real > 0.05).any():
                     yield _limited(Terms(degree, rates, GROWING))
 
     def _tame(self, fit: Fit) -> bool:
