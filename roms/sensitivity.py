@@ -5,6 +5,7 @@ from torch import Tensor
 
 from equirom.bases.base import SteerableBasis
 from equirom.bases.state import State
+from equirom.roms.charts import as_complex, as_real
 
 SINGULAR = 1e-7  # Directions of the state that change the field less than this do not respond to it.
 
@@ -18,7 +19,7 @@ def tied_to_field(basis: SteerableBasis, state: State, field: Tensor) -> State:
         return state
 
     def real(values: Tensor) -> Tensor:
-        return torch.cat([values.real, values.imag], -1).double() if values.is_complex() else values.double()
+        return as_real(values).double()
 
     with torch.no_grad():
         tangents = basis.tangents(state)[0].flatten(1)
@@ -31,7 +32,7 @@ def tied_to_field(basis: SteerableBasis, state: State, field: Tensor) -> State:
     groups = [basis.frame_group(k).continuous for k in range(len(state.frame_poses))]
     dims = [group.dim for group in groups]
     amplitudes, *moves = changes.split([len(changes) - sum(dims), *dims])
-    amplitudes = torch.complex(*amplitudes.chunk(2)) if state.amplitudes.is_complex() else amplitudes
+    amplitudes = as_complex(amplitudes) if state.amplitudes.is_complex() else amplitudes
     frames = zip(groups, state.frame_poses, moves, strict=True)
     poses = [group.step(pose.detach(), move.to(pose)) for group, pose, move in frames]
     return State(state.amplitudes.detach() + amplitudes.to(state.amplitudes), poses, state.times)

@@ -12,9 +12,9 @@ from torch import Tensor
 from equirom.bases.state import State
 from equirom.groups.base import Group
 from equirom.groups.lie.base import LieGroup
+from equirom.roms.charts import as_complex, as_real, brackets
 from equirom.roms.conditions import Start
 from equirom.roms.learned.linear.flow import ROUND_OFF, Array
-from equirom.roms.learned.linear.poses import commutes
 from equirom.roms.stepping import BlowUpError
 
 Operators = dict[str, Tensor]  # All that a fit has learned, in float64 on the CPU.
@@ -88,14 +88,14 @@ def frame_columns(groups: Sequence[Group]) -> list[slice]:
 def travel(group: LieGroup, poses: Tensor, times: Tensor) -> Tensor:
     """Return `∫ξ dt` over each step of a path, `(row - 1, dim)`, to fourth order."""
     moves = group.log(group.between(poses[:-1], poses[1:]))
-    if len(moves) < 2 or commutes(group):
+    if len(moves) < 2 or (matrices := brackets(group)) is None:
         return moves
     # The logarithm of a step of length h exceeds the integral by h³ [ξ, ξ'] / 12 (Magnus).
     steps, rows = times.diff()[:, None], torch.arange(len(moves))
     before, after = (rows - 1).clamp_min(0), (rows + 1).clamp_max(len(moves) - 1)
     rates, middles = moves / steps, times[:-1, None] + steps / 2
     bends = steps**2 * (rates[after] - rates[before]) / (middles[after] - middles[before])
-    return moves - bracket(group, moves, bends) / 12
+    return moves - torch.einsum("ri,ijk,rk->rj", moves, matrices, bends) / 12
 
 
 def whole_periods(values: Array, periods: Array) -> Array:
@@ -118,12 +118,6 @@ def history(op: Operators, groups: Sequence[Group], start: Start) -> tuple[Array
     return leads, torch.cat([y, torch.nn.functional.pad(moves, (0, 0, 1, 0)).cumsum(0)], 1)
 
 
-def bracket(group: LieGroup, a: Tensor, b: Tensor) -> Tensor:
-    """Return the Lie bracket `[a, b]`, as the derivative of `Ad_exp(sa) b`."""
-    ahead, behind = (group.adjoint(group.exp(s * a)) for s in (1e-3, -1e-3))
-    return ((ahead - behind) @ b[..., None])[..., 0] / 2e-3
-
-
 def finish(
     op: Operators,
     groups: Sequence[Group],
@@ -139,7 +133,7 @@ def finish(
     """
     amplitudes = _real(start.amplitudes) + change @ op["colour"] * op["scale"]
     if start.amplitudes.is_complex():
-        amplitudes = torch.complex(*amplitudes.chunk(2, 1))
+        amplitudes = as_complex(amplitudes)
     amplitudes, paths, durations = amplitudes.to(start.amplitudes), [], times - start.times
     _require_no_overflow(amplitudes, times, durations, row, "the learned amplitudes grow")
     for k, (group, pose, motion) in enumerate(zip(groups, start.frame_poses, motions, strict=True)):
@@ -157,8 +151,7 @@ def require_finite(state: State, name: str) -> None:
 
 def _real(amplitudes: Tensor) -> Tensor:
     """Return amplitudes as float64, with any imaginary parts as further columns."""
-    parts = torch.cat([amplitudes.real, amplitudes.imag], 1) if amplitudes.is_complex() else amplitudes
-    return parts.to("cpu", torch.float64)
+    return as_real(amplitudes).to("cpu", torch.float64)
 
 
 def _require_no_overflow(values: Tensor, times: Tensor, durations: Tensor, row: int, cause: str) -> None:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from equirom.groups.lie.base import LieGroup
+from equirom.roms.charts import brackets
 from equirom.roms.learned.linear.flow import OUTLIER, ROUND_OFF, Array, quantile
 
 REWEIGHTINGS = 5
@@ -18,9 +19,8 @@ SUBSTEPS = 8  # Per training step, on a group that does not commute.
 
 
 def commutes(group: LieGroup) -> bool:
-    """Return whether two elements in general position commute, and so whether all do."""
-    g, h = group.exp(0.5 * torch.arange(1, 2 * group.dim + 1).double().square().sin().view(2, group.dim))
-    return bool((group.log(group.between(group.compose(g, h), group.compose(h, g))).abs() < 1e-6).all())
+    """Return whether all velocities commute."""
+    return brackets(group) is None
 
 
 def jumps(moves: Array, steps: Array, detours: bool) -> Array:
@@ -90,10 +90,7 @@ def follow(group: LieGroup, integral: Callable[[Array], Tensor], durations: Arra
         product, last = identity, int((sign * knot).max())
         for first in range(0, last, BLOCK):
             knots = sign * step * np.arange(first, min(first + BLOCK, last) + 1)
-            product, reach = torch.cat([product[-1:], across(knots[:-1], knots[1:])]), 1
-            while reach < len(product):  # A running product, by doubling.
-                product = torch.cat([product[:reach], group.compose(product[:-reach], product[reach:])])
-                reach *= 2
+            product = group.accumulate(torch.cat([product[-1:], across(knots[:-1], knots[1:])]))
             rows = np.flatnonzero((sign * knot > first) & (sign * knot <= first + BLOCK))
             reached[rows] = product[(sign * knot[rows] - first).astype(int)]
     return group.compose(reached, across(knot * step, durations))
