@@ -49,6 +49,7 @@ class _Prepared(NamedTuple):
     collisions: Collisions | None
     small: SmallSystem | None
     precomputed: bool
+    rhs: Any
 
 
 class Galerkin(ReducedModel):
@@ -134,7 +135,7 @@ class Galerkin(ReducedModel):
         return self.advance_many([Start(state, state, self._known(state)[1])], times)[0]
 
     def advance_many(self, starts: Sequence[Start], times: Tensor) -> list[State]:
-        projection, scales, tolerance, collisions, small, _ = self._ready()
+        projection, scales, tolerance, collisions, small, *_ = self._ready()
         first = joined([start.state for start in starts])
         if first.amplitudes.is_complex() != self.state.amplitudes.is_complex():
             raise TypeError(
@@ -235,7 +236,7 @@ class Galerkin(ReducedModel):
         self._require_fitted()
         if self.rhs is None:
             raise ValueError("a file cannot hold the function rhs; open the model with load(path, rhs=f)")
-        if self._prepared is None:
+        if self._prepared is None or self._prepared.rhs is not self.rhs:
             with torch.inference_mode(False), torch.no_grad():
                 self._prepared = self._prepare(self.rhs)
         return self._prepared
@@ -297,7 +298,7 @@ class Galerkin(ReducedModel):
                     space is not projection or Check(space, groups, extras, scales)(trial) < WANTED
                 ):
                     small = trial
-        return _Prepared(projection, scales, tolerance, collisions, small, not obstacle)
+        return _Prepared(projection, scales, tolerance, collisions, small, not obstacle, rhs)
 
     def _some_points(self) -> Tensor | None:
         if self._grid is None:

@@ -316,3 +316,25 @@ def test_the_conformance_checks_can_fail_it():
     basis = er.basis("steerable_pod", SHIFT, ranks=[1])
     with pytest.raises(AssertionError, match="forecast"):
         check_model(er.model("galerkin", basis, rhs=lambda u: 0 * u)).require()
+
+
+def test_a_new_rhs_takes_effect():
+    data = er.Snapshots(BUMP.expand(3, -1), LINE, [-0.4, -0.2, 0])
+    rom = er.model("galerkin", er.basis("pod", ranks=1), rhs=lambda u: u).fit(data)
+    rom.rhs = lambda u: -u
+    assert torch.allclose(rom.predict([1.0]), BUMP / math.e, atol=1e-4)
+
+
+def test_an_equation_in_a_file_is_never_executed(tmp_path):
+    data = er.Snapshots(BUMP.expand(3, -1), LINE, [-0.4, -0.2, 0])
+    rom = er.model("galerkin", er.basis("pod", ranks=1), rhs=Equation("-u")).fit(data)
+    marker = tmp_path / "ran"
+    for text, message in (
+        (f"open({str(marker)!r}, 'w')", "cannot hold"),
+        ("u+" * 20_000 + "u", "characters"),
+    ):
+        rom.rhs.rates["u"] = text
+        rom.save(tmp_path / "model.equirom")
+        with pytest.raises(ValueError, match=message):
+            er.load(tmp_path / "model.equirom")
+    assert not marker.exists()
