@@ -75,9 +75,10 @@ class ModalBasis(SteerableBasis):
     def _training_runs(self, data: Snapshots | Sequence[Snapshots]) -> list[Snapshots]:
         runs = trajectories(data)
         count, points = sum(map(len, runs)), runs[0].fields[0].numel()
-        if self._wanted and (modes := sum(rank + self.offset for rank in self._wanted)) > min(count, points):
+        if (modes := sum(rank + self.offset for rank in self._wanted or [1])) > min(count, points):
             raise ValueError(
-                f"ranks {self._wanted} ask for {modes} modes, but {count} snapshots of {points} values "
+                f"ranks {self._wanted or [1]} ask for {modes} modes, offsets included, "
+                f"but {count} snapshots of {points} values "
                 f"carry at most {min(count, points)}; lower the ranks, or give more snapshots"
             )
         return runs

@@ -11,7 +11,8 @@ from equirom.bases.expansion import Expansion, shared_actions
 from equirom.bases.fitting.data.preparation import in_units, possible_components, suspects
 from equirom.bases.fitting.data.record import Record
 from equirom.bases.fitting.encoding import Trained, encode
-from equirom.bases.fitting.pipeline import STAGES, Request, fit_record
+from equirom.bases.fitting.levels import fit_levels
+from equirom.bases.fitting.pipeline import STAGES, Request
 from equirom.bases.fitting.search.growth import Plan
 from equirom.bases.fitting.search.scenes import own_action
 from equirom.bases.frames import FrameModes
@@ -105,6 +106,7 @@ class SteerablePOD(ModalBasis):
         self._components = None if components is None else as_components(components)
         self._balance = as_flag(balance, "balance")
         self._robust = None if outliers is None else as_flag(outliers, "outliers")
+        self._spiky = self._robust  # Whether spikes are outliers, as far as training has shown.
         self._iterations = as_count(max_iterations, "max_iterations")
         self.frames: list[FrameModes] = []
         self.outliers: list[Tensor] = []
@@ -118,7 +120,7 @@ class SteerablePOD(ModalBasis):
         runs = self._training_runs(data)
         record, request, outliers = self._prepared(Record.of(runs))
         with Progress(STAGES, self._progress) as progress:
-            result = fit_record(record, request, outliers, progress)
+            record, result = fit_levels(record, request, outliers, progress)
         like, grid, lengths = runs[0].fields, record.grid, record.lengths
         parts = zip(result.groups, result.frames, strict=True)
         frames, weights = zip(
@@ -145,7 +147,11 @@ class SteerablePOD(ModalBasis):
         fitted = {template: template.for_grid(record.grid) for template in self._templates}
         groups, device = [fitted[template] for template in self._templates], record.fields.device
         paths = known_paths(self._poses, groups, self._wanted, record.lengths, self._refine, device)
-        outliers = suspects(record, self._robust)
+        if paths is not None and any(group.enclosing for group in groups):
+            raise ValueError(
+                f"with known poses, nothing of {groups[0]} can be fitted; state it, as in centre=(x, y)"
+            )
+        outliers, self._spiky = suspects(record, self._robust)
         components = possible_components(record, groups, self._components)
         periodic = all(own_action(group, record, components[0]) for group in groups if group.continuous.dim)
         least_level = LARGE_LEVEL if periodic else FAINT_LEVEL
@@ -171,7 +177,7 @@ class SteerablePOD(ModalBasis):
     def encode(self, data: Snapshots) -> State:
         self._check_data(data)
         record = Record.of([data], self.modes[0].is_complex())
-        outliers, like = suspects(record, self._robust), record.level
+        outliers, like = suspects(record, self._spiky)[0], record.level
         record = replace(
             record, level=self.level.to(like).view_as(like), scales=self._scales.to(like.real).view_as(like)
         )
@@ -226,7 +232,12 @@ class SteerablePOD(ModalBasis):
         return {
             "frames": [frame.exported() for frame in self.frames],
             "channels": bool(self.modes) and self.modes[0].ndim > self._fitted_grid().ndim + 1,
-            "units": {"level": self.level, "scales": self._scales, "misfit": self._misfit},
+            "units": {
+                "level": self.level,
+                "scales": self._scales,
+                "misfit": self._misfit,
+                "spiky": self._spiky,
+            },
         } | {name: getattr(self, name) for name in ("grid", "error", "converged", "reference")}
 
     def restore(self, exported: dict[str, Any]) -> None:
@@ -234,10 +245,16 @@ class SteerablePOD(ModalBasis):
         self.frames = [FrameModes.restored(frame, grid) for frame in frames]
         if "units" not in exported:  # Format 1 had no level, and weighed channels as they were.
             zeros = frames[0]["modes"].new_zeros(self.frames[0].modes.shape[1])
-            exported["units"] = {"level": zeros, "scales": zeros.real + 1, "misfit": exported["error"]}
+            exported["units"] = {
+                "level": zeros,
+                "scales": zeros.real + 1,
+                "misfit": exported["error"],
+                "spiky": False,
+            }
             exported["channels"] = frames[0]["modes"].ndim > grid.ndim + 1
         units, channels = exported.pop("units"), exported.pop("channels")
         self.level, self._scales, self._misfit = units["level"], units["scales"], units["misfit"]
+        self._spiky = units["spiky"]
         super().restore(exported)
         if self.frames:
             self._describe(channels)

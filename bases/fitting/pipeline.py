@@ -97,6 +97,7 @@ class Result(NamedTuple):
     error: float
     converged: bool
     outliers: Tensor | None
+    only_noise: bool = False  # Whether the residual is known to be white noise.
 
 
 def fit_record(record: Record, request: Request, outliers: Tensor | None, progress: Progress) -> Result:
@@ -132,7 +133,15 @@ def fit_record(record: Record, request: Request, outliers: Tensor | None, progre
         fit = no_worse_than_pod(fit, record.hiding(outliers), level)
     change = joint.model(fit, range(count))[0].flatten(1)[:, 0].view_as(record.level)
     groups = [request.group(k) for k in range(count)]
-    return Result(groups, placed(fit)[:count], change, fit.error, converged, outliers)
+    return Result(
+        groups,
+        placed(fit)[:count],
+        change,
+        fit.error,
+        converged,
+        outliers,
+        joint.is_noise(joint.with_noise(fit)),
+    )
 
 
 def _in_coefficients(record: Record, request: Request, action: FieldAction, progress: Progress) -> Result:

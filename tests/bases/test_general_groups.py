@@ -161,6 +161,7 @@ def test_frames_have_groups_of_their_own(tmp_path):
 @pytest.mark.parametrize(
     ("channels", "options", "message"),
     [
+        (1, {"group": er.group("so2", centre="fit"), "poses": np.zeros((4, 1, 1))}, "centre="),
         (1, {"group": "so3"}, "grid of 2 axes"),
         (1, {"group": "affine"}, "grid of 2 axes"),
         (3, {"group": "se2", "components": "vector"}, "need 2 channels"),

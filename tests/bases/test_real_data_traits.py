@@ -200,3 +200,31 @@ def test_an_open_grid_with_empty_edges_gets_the_periodic_search():
         fitted(er.Snapshots(data.fields, er.Grid(data.grid.axes[0]), data.times), ranks=[4, 2])[0].error
         < 1e-4
     )
+
+
+@pytest.mark.parametrize("periodic", [True, False])
+def test_a_background_that_fades_with_a_pulse_is_no_level(periodic):
+    u = np.exp(-T[::3, None]) * (1 + bell(unit(64), 0.3 + 0.4 * T[::3], 0.07))
+    basis, _ = fitted(er.Snapshots(u, er.Grid(unit(64), periodic=periodic)), ranks=[1])
+    assert basis.error < 1e-4
+
+
+def test_a_periodic_frame_keeps_its_constant_for_snapshots_of_any_size():
+    data = like(PAIR, 1 + bell(unit(128), 0.4 * T))
+    basis, _ = fitted(data)
+    assert error(basis.decode(basis.encode(like(data, 2 * data.fields))), 2 * data.fields) < 1e-8
+
+
+def test_a_narrow_source_and_a_smooth_peak_are_no_outliers():
+    peak = bell(unit(64), 0.3 + 0.4 * T[::3], 0.07)
+    source = peak + 2 * np.outer(T[::3] > 0.7, np.eye(64)[6])
+    for u, options in ((peak, {"ranks": [1], "outliers": True}), (source, {"ranks": [1, 1]})):
+        basis, state = fitted(er.Snapshots(u, er.Grid(unit(64), periodic=True)), **options)
+        assert error(basis.decode(state), u) < 1e-4
+
+
+def test_one_snapshot_is_encoded_with_training_s_verdict_on_spikes():
+    clean = bell(unit(128), 0.4 * T)
+    data = like(PAIR, clean + 5 * (np.random.default_rng(0).random(clean.shape) < 0.05))
+    basis, _ = fitted(data, ranks=[1])
+    assert error(basis.decode(basis.encode(data[7])), clean[7:8]) < 1e-3

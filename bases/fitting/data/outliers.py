@@ -1,6 +1,7 @@
 """Gross outliers: single samples far from their neighbours, which no moving structure explains."""
 
 import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -9,7 +10,6 @@ from equirom.bases.fitting.data.record import Record
 from equirom.bases.fitting.fit import Fit
 from equirom.bases.fitting.problem import Problem
 from equirom.bases.fitting.search.growth import Plan, grow
-from equirom.bases.fitting.search.sketching import narrowed, search_sketch
 from equirom.groups.fields.fourier import FourierAction
 from equirom.groups.grid import Grid
 from equirom.groups.lie.translation import Translation
@@ -21,7 +21,7 @@ CALM = 0.25  # Its neighbours differ from theirs by less than this share of it, 
 WILD = 3.0  # A value this many ranges of the medians from their middle is in doubt from the start.
 MOSTLY = 0.6
 SHORTEST = 9  # Points along an axis.
-COHERENT = 0.1  # Spikes are structure if one moving mode holds this share of their energy,
+COHERENT = 0.3  # Spikes are structure if one moving mode holds this share of their energy,
 PERSISTENT = 0.3  # spread over this share of the snapshots.
 
 
@@ -45,9 +45,12 @@ def _per_channel(values: Tensor, share: float) -> Tensor:
 
 def has_spikes(record: Record) -> bool:
     """Return whether any sample stands alone far above or below its neighbours. This is quick."""
-    axis = 2 + max(range(record.grid.ndim), key=lambda i: (record.grid.shape[i], i))
-    if (count := record.fields.shape[axis]) < SHORTEST:
-        return False
+    axes = [2 + axis for axis, count in enumerate(record.grid.shape) if count >= SHORTEST]
+    return bool(axes) and all(_has_spikes_along(record, axis) for axis in reversed(axes))
+
+
+def _has_spikes_along(record: Record, axis: int) -> bool:
+    count = record.fields.shape[axis]
     known = record.known()
     # Across a few gaps, the nearest known samples serve as neighbours. Across many, any peak would stand alone.
     closing = known is not None and known.sum() > MOSTLY * known.numel()
@@ -74,7 +77,12 @@ def has_spikes(record: Record) -> bool:
         # The lower quartile of |N(0, 6)| is 0.78.
         noise = _per_channel((up - down).abs(), 0.25) / 0.78
         calm = outer.abs().fmax(further.abs()).nan_to_num() < CALM * spike
-        if (calm & (spike > (SIGMAS * noise).maximum(gross.view_as(noise)))).any():
+        lone = calm & (spike > (SIGMAS * noise).maximum(gross.view_as(noise)))
+        # A spike that stays for another snapshot is a narrow source.
+        lasting = lone[1:] & (spike[:-1] > spike[1:] / 3), lone[:-1] & (spike[1:] > spike[:-1] / 3)
+        lone[1:] &= ~lasting[0]
+        lone[:-1] &= ~lasting[1]
+        if lone.any():
             return True
     return False
 
@@ -104,13 +112,15 @@ def strays(values: Tensor, known: Tensor | None) -> Tensor:
     # Earlier and later snapshots outvote a cluster of outliers. They outvote a fast pulse too, but it is smooth.
     steps = torch.nn.functional.pad(parts.diff().abs().nan_to_num(), (1, 1))
     deviations = (parts - medians).abs()
-    far = wild | ((deviations > least) & (steps[..., 1:].maximum(steps[..., :-1]) > deviations / 2))
+    jumps = steps[..., 1:].maximum(steps[..., :-1])
+    first = far = wild | ((deviations > least) & (jumps > deviations / 2))
     for _ in range(2):
         deviations = (parts - _medians(parts.masked_fill(far, math.nan))).abs()
         noise = _per_channel(deviations.masked_fill(far, math.nan), 0.5) / 0.675
-        far = (deviations > (0.7 * SIGMAS * noise).maximum(least)) | (
-            far & deviations.isnan() & ~parts.isnan()
-        )
+        unjudged = far & deviations.isnan() & ~parts.isnan()
+        far = (deviations > (0.7 * SIGMAS * noise).maximum(least)) & (
+            first | (jumps > deviations / 2)
+        ) | unjudged
     return torch.unflatten(far, 1, (-1, values.shape[1])).any(1)
 
 
@@ -145,7 +155,7 @@ def are_structure(record: Record, suspects: Tensor) -> bool:
     problem = Problem(group, action, data.new_ones(grid.ndim), True, data, record.timeline, 0.0).rows(
         slice(len(data))
     )
-    fit = grow(Fit(narrowed(problem, search_sketch(problem, data, 0.1)), []), Plan([1]))
+    fit = grow(Fit(replace(problem, widths=action.widths(data)), []), Plan([1]))
     shares = energy(fit.frames[0].amplitudes, 1)
     return fit.problem.energy - fit.loss > COHERENT * problem.energy and bool(
         shares.sum() ** 2 / energy(shares) > max(3, PERSISTENT * len(data))

@@ -17,17 +17,20 @@ LEAST_SAMPLES = 1000
 UNLIKE = 100.0  # Channels whose spreads differ this many times are no vector's components.
 
 
-def suspects(record: Record, wanted: bool | None) -> Tensor | None:
-    """Return a first guess at the outliers, or None if there are none. By default they must be evident."""
+def suspects(record: Record, wanted: bool | None) -> tuple[Tensor | None, bool | None]:
+    """Return a first guess at the outliers, if any, and whether spikes are outliers, if the record shows that.
+
+    Unless `wanted` says so, they must be evident.
+    """
     if wanted is False or not (wanted or has_spikes(record)):
-        return None
+        return None, wanted
     found = strays(record.values(), record.known())
-    if wanted:
-        return found
+    if wanted or not found.any():
+        return found if found.any() else None, wanted
     # Samples can only be called wrong against a field that makes sense without them.
     rest = record.hiding(found)
     coherent = found.numel() >= LEAST_SAMPLES and rest.spreads(rest.backgrounds)[1].min() < ROUGH
-    return found if found.any() and coherent and not are_structure(record, found) else None
+    return (found, True) if coherent and not are_structure(record, found) else (None, False)
 
 
 def possible_components(
