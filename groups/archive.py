@@ -93,7 +93,7 @@ def read_archive(path: str | os.PathLike[str], build: Builder) -> Any:
         return rebuild(json.loads(metadata["tree"]), 0)
     except (AttributeError, KeyError, RuntimeError, TypeError) as error:
         raise ValueError(
-            f"{path} does not describe a valid model ({error!r}); fit and save it again"
+            f"{path} does not describe a valid model ({error!r}); check load's options, or save it again"
         ) from error
 
 

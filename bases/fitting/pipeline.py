@@ -128,7 +128,7 @@ def fit_record(record: Record, request: Request, outliers: Tensor | None, progre
     converged, count = fit.converged, len(fit.frames) - level
     if outliers is not None and JUDGED < fit.error < 0.7 * judged:
         fit, outliers = reweighted(fit, record, outliers, partial(_refitted, enough))
-    fit = _gauged(joint.with_noise(fit), request, record.lengths, count)
+    fit = _gauged(joint.with_noise(joint.tidied(fit, enough)), request, record.lengths, count)
     if request.paths is None and not request.offset:
         fit = no_worse_than_pod(fit, record.hiding(outliers), level)
     change = joint.model(fit, range(count))[0].flatten(1)[:, 0].view_as(record.level)

@@ -98,6 +98,11 @@ class Problem(Carrier):
     def energy(self) -> float:
         return max(float(energy(self.data)), 1e-300)
 
+    @property
+    def weights(self) -> Tensor | None:
+        """The weights of the samples, if they have any."""
+        return None if self.roots is None else self.roots.square()
+
     def carrier(self, k: int) -> Carrier:
         """Return how frame `k` moves."""
         return self.carriers[k] if self.carriers else self

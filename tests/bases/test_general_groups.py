@@ -182,3 +182,12 @@ def test_known_poses_turn_a_periodic_frame_that_is_far_from_the_origin():
     basis, state = fitted(u, "se2", er.Grid(x, x, periodic=True), poses=poses)
     assert basis.error < 1e-3
     assert np.array_equal(state.poses, poses)
+
+
+def test_what_the_data_never_showed_of_a_canvas_stays_empty():
+    def blob(t):
+        z = 5 * Z * np.exp(-0.6j * t) - 1
+        return np.exp(-(z.real**2) / 1.2 - z.imag**2 / 0.6) * (1 + 0.3 * z.real)
+
+    basis, state = fitted(blob(1.5 * T), "se2")
+    assert error(basis.decode(state[0].moved(basis.group, [0, 0, 2.4]))[0], blob(4)) < 1e-3

@@ -55,6 +55,13 @@ def test_a_format_1_model_of_a_turning_frame_moves_to_a_canvas():
     assert error(loaded.decode(loaded.encode(er.Snapshots(u, loaded.fitted_grid))), u) < 3e-5
 
 
+def test_a_format_2_model_keeps_its_components_and_level():
+    loaded, x, turn = er.load(RELEASED / "format-2.equirom"), np.linspace(-1, 1, 28), np.exp(3j)
+    blob = np.exp(-(abs((x[:, None] + 1j * x) / turn - 0.2) ** 2) / 0.08)
+    found = loaded.predict([2.0])[0] - torch.tensor([0, 0, 5])[:, None, None]
+    assert error(found, np.stack([blob * turn.real, blob * turn.imag, blob])) < 1e-3
+
+
 def test_damage_anywhere_is_noticed(tmp_path, rom):
     rom.save(path := tmp_path / "model")
     whole = path.read_bytes()

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 import torch
+from scipy import ndimage
 from torch import Tensor
 
 from equirom.bases.fitting.data.coarsening import evened
@@ -20,6 +21,7 @@ OUTLINE = 0.03  # A frame's outline is where its modes fall to this share of the
 MARGIN = 2.0  # In widths beyond the outline.
 MOST_ENTRIES = 1 << 25  # A canvas times the snapshots holds this many numbers, or this many times the data:
 MOST_WINDOWS = 3
+GLIMPSES = 4  # A node is well seen if it is in this many snapshots.
 SURVEY = 3.0  # The cells of the canvas on which the residual is surveyed, in those of the frame's own.
 SIGNIFICANT = 25.0  # A node of the survey matters if it could take this many samples' share of the loss,
 WORTH_GROWING = 0.04  # and those beyond the canvas if together they could take this share of it.
@@ -166,9 +168,7 @@ def grown(fit: Fit, k: int) -> tuple[Carrier, Frame] | None:
     pulled = (frame.amplitudes.mH @ motion.adjoint(problem.weighed(fit.residual))).unflatten(
         1, (action.shape[0], -1)
     )
-    covered = survey.mode_gram(
-        [motion], [frame.amplitudes], None if problem.roots is None else problem.roots.square()
-    )
+    covered = survey.mode_gram([motion], [frame.amplitudes], problem.weights)
     gains = (
         energy(pulled, 1) / (covered.diagonal(dim1=1, dim2=2).real.T + 1e-3 * covered.abs().max() + 1e-300)
     ).sum(0)
@@ -186,6 +186,24 @@ def grown(fit: Fit, k: int) -> tuple[Carrier, Frame] | None:
     return _carried(
         larger, replace(frame, modes=action.redraw(frame.modes, carrier.home, larger)), carrier.moving
     )
+
+
+def swept(carrier: Carrier, frame: Frame, weights: Tensor | None) -> tuple[Carrier, Frame]:
+    """Return the frame with the nodes that the data hardly see no larger than the well-seen ones nearby.
+
+    A fit leaves anything there, and it would come into view at new poses.
+    """
+    if not isinstance(action := carrier.action, CanvasAction):
+        return carrier, frame
+    weights = None if weights is None else torch.unflatten(weights, 1, (action.shape[0], -1)).mean(1)
+    seen = action.at(frame.poses).coverage(weights)
+    total, modes = seen.sum(0), frame.modes.view(frame.rank, action.shape[0], -1)
+    firm = total >= (GLIMPSES * seen.max()).minimum(0.3 * total.max())
+    sizes = energy(modes, 1).sqrt()
+    sure = (sizes * firm).view(-1, *action.canvas.shape).numpy(force=True)
+    limit = 2 * ndimage.maximum_filter(sure, [1, *[action.taps + 1] * action.canvas.ndim], mode="constant")
+    shares = (torch.from_numpy(limit).to(sizes).flatten(1) / (sizes + 1e-300)).clamp_max(1)
+    return carrier, replace(frame, modes=(modes * shares[:, None]).flatten(1))
 
 
 def carried_by(action: CanvasAction, modes: Tensor, anchor: Tensor) -> tuple[CanvasAction, Tensor]:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from equirom.bases.fitting.data.record import Record
-from equirom.bases.fitting.finish.canvases import grown
+from equirom.bases.fitting.finish.canvases import grown, swept
 from equirom.bases.fitting.finish.exact import FINAL_CAUTION
 from equirom.bases.fitting.fit import Fit
 from equirom.bases.fitting.frame import Frame
@@ -137,7 +137,7 @@ def rehearsed(problem: Problem, parts: Sequence[Placed], enough: float) -> Seque
 
 def settled(problem: Problem, parts: Sequence[Placed], enough: float) -> Fit:
     """Refine a fit roughly, on canvases that grow for as long as the residual reaches beyond them."""
-    fit = joined(problem, rehearsed(problem, parts, enough))
+    fit = joined(problem, rehearsed(problem, [swept(*part, problem.weights) for part in parts], enough))
     for _ in range(GROWTHS):
         fit = with_noise(refine(fit, 6, QUICK, enough=enough))
         larger = [None if fit.error < enough else grown(fit, k) for k in range(len(fit.frames))]
@@ -145,6 +145,15 @@ def settled(problem: Problem, parts: Sequence[Placed], enough: float) -> Fit:
             break
         fit = joined(fit.problem, [new or old for new, old in zip(larger, placed(fit), strict=True)])
     return fit
+
+
+def tidied(fit: Fit, enough: float) -> Fit:
+    """Return the fit with the unseen parts of its canvases swept, unless that costs accuracy."""
+    problem = fit.problem
+    if not any(isinstance(carrier.action, CanvasAction) for carrier in problem.carriers):
+        return fit
+    trial = joined(problem, [swept(*part, problem.weights) for part in placed(fit)])
+    return trial if trial.error < max(1.02 * fit.error, min(3 * fit.error, fit.error + 100 * enough)) else fit
 
 
 def model(fit: Fit, skipped: Sequence[int] = ()) -> Tensor:
