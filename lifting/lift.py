@@ -77,6 +77,12 @@ class Lift(torch.nn.Module):
 
     def forward(self, images: Any) -> Tensor:
         """Return the score of `images`, which is complex unless the lift is real."""
+        # The transforms write through NumPy views, which a compiler cannot trace.
+        lifted = torch.compiler.disable(self._lifted) if torch.compiler.is_compiling() else self._lifted
+        score: Tensor = lifted(images)
+        return score
+
+    def _lifted(self, images: Any) -> Tensor:
         if not (isinstance(images, Tensor) and images.dtype in (torch.float32, torch.float64)):
             if isinstance(images, Tensor | np.ndarray):  # Converting might itself exhaust the memory.
                 self._require_room(images.shape, torch.float32, torch.device("cpu"))

@@ -29,7 +29,7 @@ def fit_levels(
     plan = replace(request.plan, tolerance=max(request.plan.tolerance / growth, 1e-12))
     choices = [
         (record, request, 1.0, EXPLAINED[0]),
-        (whole, replace(request, plan=plan), growth, EXPLAINED[1]),
+        (whole, replace(request, plan=plan, hasty=True), growth, EXPLAINED[1]),
     ]
     # A periodic frame carries a constant exactly, and then also describes snapshots of any other size.
     periodic = len(request.groups) == 1 and own_action(request.groups[0], record, request.components[0])

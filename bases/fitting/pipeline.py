@@ -52,6 +52,8 @@ class Request:
         The ways in which the channels might mix, likeliest first.
     iterations
         The most steps of the last refinement.
+    hasty
+        Whether a search of complete, periodic snapshots leaves out its repairs and restarts.
     anchor
         Whether known poses are moved to start at the identity, as those that are found are.
     """
@@ -64,6 +66,7 @@ class Request:
     offset: bool
     iterations: int
     anchor: bool = False
+    hasty: bool = False
 
     def group(self, k: int) -> Group:
         """Return the group of frame `k`."""
@@ -148,6 +151,7 @@ def _in_coefficients(record: Record, request: Request, action: FieldAction, prog
     """Fit complete snapshots, whose samples count alike, in the coefficients of the group's own action."""
     (team,), plan = request.teams(), request.plan
     problem = replace(coefficients(team.group, action, record), moving=request.moving, report=progress.report)
+    problem = replace(problem, effort=0) if request.hasty else problem
     frames, error, converged = fit_coefficients(
         problem, team.group, record.lengths, plan, team.paths, request.iterations, progress
     )

@@ -338,3 +338,8 @@ class Broken(Blob):
 def test_bad_input(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call(Lift(kernel("cake")))
+
+
+def test_a_lift_runs_inside_a_compiled_network():
+    lift, images = er.lifting.Lift(er.kernel("cake")), torch.rand(1, 1, 32, 32)
+    assert torch.equal(torch.compile(lambda x: 2 * lift(x), backend="eager")(images), 2 * lift(images))

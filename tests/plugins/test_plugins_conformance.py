@@ -174,7 +174,13 @@ class Hidden(Centroid):
         return super().decode(State(state.amplitudes[:, :1], [state.amplitudes[:, 1:]]))
 
 
+class FlatTangents(Centroid):
+    def tangents(self, state):
+        return 0.5 * super().tangents(state)
+
+
 WRONG_BASES = [
+    ("tangents", FlatTangents),
     ("reconstruction", variant(Centroid, decode=lambda self, state: 1.05 * Centroid.decode(self, state))),
     ("unseen", variant(SteerablePOD, encode=lambda self, data: self.reference)),
     ("trajectories", variant(Centroid, fit=lambda self, data: Centroid.fit(self, data) and None)),
