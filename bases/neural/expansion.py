@@ -1,5 +1,6 @@
 """Sums of coordinate networks with amplitudes: evaluation at any points, encoding, and the end of a fit."""
 
+import operator
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -49,8 +50,8 @@ class NetworkExpansion(CoordinateBasis, ModalBasis):
         self.level, self._scales, self._misfit = torch.zeros(1), torch.ones(1), 0.0
 
     @abstractmethod
-    def _start(self, runs: Sequence[Snapshots], layout: Layout) -> Start:
-        """Return frames without units, and their first states, for snapshots on a grid."""
+    def _start(self, runs: Sequence[Snapshots], layout: Layout, noise: float) -> Start:
+        """Return frames without units, and their first states, for snapshots that gridding gave some `noise`."""
 
     @property
     def units(self) -> list[int]:
@@ -61,8 +62,8 @@ class NetworkExpansion(CoordinateBasis, ModalBasis):
     def fit_encode(self, data: Snapshots | Sequence[Snapshots]) -> list[State]:
         runs = self._training_runs(data)
         layout, lengths = Layout.of(runs, self.domain), [len(run) for run in runs]
-        on_grid, times = gridded(runs, layout), [run.times for run in runs]
-        start, known = self._start(on_grid, layout), on_grid[0].sample_weights()
+        (on_grid, noise), times = gridded(runs, layout), [run.times for run in runs]
+        start, known = self._start(on_grid, layout, noise), on_grid[0].sample_weights()
         chance = Chance(self.seed, layout.cell.device)
         pool = pooled(runs, start.level, start.scales, max(LEAST_POOL, POOL // sum(lengths)), chance)
         with Progress(1, self._progress) as progress:
@@ -145,7 +146,13 @@ class NetworkExpansion(CoordinateBasis, ModalBasis):
         where, shape = self.layout.place(state, points, self._trained)
         if frames is None:
             return self._evaluate(state, where).to(self._dtype(state.amplitudes)).view(shape)
-        chosen = frames if isinstance(frames, Sequence) else [frames]
+        try:
+            chosen = [operator.index(k) for k in (frames if isinstance(frames, Sequence) else [frames])]
+        except TypeError:
+            raise TypeError(
+                f"frames must be an index or a list of them, got {type(frames).__name__}; "
+                "give places by keyword, as points="
+            ) from None
         if not chosen or any(k not in range(-count, count) for k in chosen):
             raise ValueError(f"frames must be one or more indices below {count}, got {frames!r}")
         parts = ([own[k] for k in chosen] for own in (scene.frames, scene.amplitudes, scene.poses))
@@ -170,6 +177,11 @@ class NetworkExpansion(CoordinateBasis, ModalBasis):
             self._scene(State(s.amplitudes.to(device), s.frame_poses, s.times))
             for s in (first, self.state_at(data.times))
         )
+        known = int((samples.roots > 0).sum((1, 2)).max()) * (1 + samples.values.is_complex())
+        if known < (unknowns := len(trained.free([True] * len(self.frames)))):
+            raise ValueError(
+                f"a state has {unknowns} unknowns, but the snapshots give at most {known} each; add sensors"
+            )
         scene = Finder(trained, self._misfit, chance).encode(hint, samples, data.times)
         return self._state(scene, data.times, self._dtype(data.fields))
 

@@ -86,7 +86,7 @@ class NeuralField(NetworkExpansion):
             else self._templates[frame % len(self._templates)]
         )
 
-    def _finder(self) -> SteerablePOD:
+    def _finder(self, noise: float) -> SteerablePOD:
         return SteerablePOD(
             self._templates if len(self._templates) > 1 else self._templates[0],
             self._wanted,
@@ -96,14 +96,15 @@ class NeuralField(NetworkExpansion):
             components=self._components,
             balance=self._balance,
             outliers=False,
-            tolerance=max(self.tolerance, TOLERANCE),
+            # Modes that were spent on the noise would take the place of motion, and spoil the forecast.
+            tolerance=max(self.tolerance, TOLERANCE, noise if self._wanted is None else 0.0),
             max_size=self.max_size,
             max_iterations=START_ITERATIONS,
             progress=self._progress,
         )
 
-    def _start(self, runs: Sequence[Snapshots], layout: Layout) -> Start:
-        found, states = discovered(runs, self._templates, self._finder)
+    def _start(self, runs: Sequence[Snapshots], layout: Layout, noise: float) -> Start:
+        found, states = discovered(runs, self._templates, lambda: self._finder(noise))
         components = next((f.components for f in found.frames if f.components != SCALARS), SCALARS)
         record = in_units(Record.of(runs), None, components, self._balance, 0)
         record = replace(record, level=found.level.to(record.level).view_as(record.level))

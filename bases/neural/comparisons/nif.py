@@ -143,7 +143,7 @@ class NIF(CoordinateBasis):
             raise ValueError(f"ranks ask for {self.size} latents from {len(times)} snapshots; lower them")
         columns = [times - times.mean()]
         if self.size > 1:
-            states = POD(None, self.size - 1).fit_encode(gridded(runs, layout))
+            states = POD(None, self.size - 1).fit_encode(gridded(runs, layout)[0])
             columns.append(torch.cat([state.amplitudes.real for state in states]).to(times))
         sizes = torch.cat(columns, 1).abs().amax(0)
         return torch.cat(columns, 1) / sizes.where(sizes > 1e-8 * sizes[1:].sum(), torch.inf)
@@ -218,7 +218,7 @@ class LastLayerNIF(NetworkExpansion):
         super().__init__(ranks, offset, domain, tolerance, max_size, max_units, seed, progress)
         self.group = POD(group).group
 
-    def _start(self, runs: Sequence[Snapshots], layout: Layout) -> Start:
+    def _start(self, runs: Sequence[Snapshots], layout: Layout, noise: float) -> Start:
         tolerance = max(self.tolerance, TOLERANCE)
         pod = POD(None, self._wanted, offset=self.offset, tolerance=tolerance, max_size=self.max_size)
         states, (level, scales) = pod.fit_encode(runs), layout.units(runs)

@@ -22,6 +22,8 @@ from equirom.groups.grid import Grid
 RESOLVED = 0.1  # Points resolve a field if they predict a held-out tenth of themselves to this error.
 BINS = 4  # Otherwise they go into bins that are this much finer than their spacing,
 MOST_CELLS = 1 << 21  # as far as this many cells in all snapshots allow.
+DOUBT = 1.5  # Held-out points miss the widest gaps, so the true error may be this many times theirs.
+OVERHANG = 0.05  # A window holds the points that lie within this share of its length from it.
 GOOD = 1e-2  # A start with this error needs no rival.
 
 
@@ -42,14 +44,17 @@ def empty_frame(geometry: Geometry, rank: int, offset: bool, centre: Tensor, lev
     return Frame(geometry, GaborNetwork(*hidden, weights, geometry.periods), centre, offset)
 
 
-def gridded(runs: Sequence[Snapshots], layout: Layout) -> list[Snapshots]:
-    """Return scattered snapshots on a grid: interpolated if that is accurate, and otherwise with gaps."""
+def gridded(runs: Sequence[Snapshots], layout: Layout) -> tuple[list[Snapshots], float]:
+    """Return scattered snapshots on a grid: interpolated if that is accurate, and otherwise with gaps.
+
+    With them comes a cautious estimate of the relative error that this adds, or 0 if the points never change.
+    """
     if runs[0].points is None:
-        return list(runs)
+        return list(runs), 0.0
     window, count = layout.window, runs[0].space[0]
-    low, high = (torch.stack([pick(x) for x in window.axes]) for pick in (torch.min, torch.max))
-    high = torch.where(torch.tensor(window.periodic), low + low.new_tensor(_periods(window)), high)
-    resolved = runs[0].points.ndim == 2 or _interpolation_error(runs[0], window) < RESOLVED
+    low, high = _corners(runs, window)
+    error = 0.0 if runs[0].points.ndim == 2 else _interpolation_error(runs[0], window)
+    resolved = error < RESOLVED
     steps = spacing_of(high - low, count) / (1 + (window.ndim == 1) if resolved else BINS)
     steps = steps.maximum(spacing_of(high - low, MOST_CELLS / sum(map(len, runs)))).maximum(layout.cell.cpu())
     grid, found = lattice(low, high, steps, window.periodic), []
@@ -58,7 +63,18 @@ def gridded(runs: Sequence[Snapshots], layout: Layout) -> list[Snapshots]:
         found.append(
             Snapshots(fields.reshape(len(run), *layout.like.shape[1:], *grid.shape), grid, run.times)
         )
-    return found
+    return found, min(DOUBT * error / (1 if resolved else BINS), RESOLVED)
+
+
+def _corners(runs: Sequence[Snapshots], window: Grid) -> tuple[Tensor, Tensor]:
+    """Return the box of a window, or that of the points along open axes on which it leaves some out."""
+    low, high = (torch.stack([pick(x) for x in window.axes]) for pick in (torch.min, torch.max))
+    wraps, margin = torch.tensor(window.periodic), OVERHANG * (high - low)
+    points = torch.cat([run.points.flatten(0, -2) for run in runs if run.points is not None])
+    least, most = points.to(low).aminmax(dim=0)
+    beyond = ~wraps & ((least < low - margin) | (most > high + margin))
+    high = torch.where(wraps, low + low.new_tensor(_periods(window)), high)
+    return least.where(beyond, low), most.where(beyond, high)
 
 
 def _periods(grid: Grid) -> list[float]:

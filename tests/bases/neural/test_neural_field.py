@@ -54,6 +54,30 @@ def test_changing_points_give_fields_on_any_grid(scattered):
     assert rom.state.poses[0].abs().max() < 1e-12
 
 
+@pytest.mark.parametrize("count", [40, 150])
+def test_chosen_ranks_spend_no_modes_on_the_error_of_gridding(count):
+    points = np.random.default_rng(1).random((len(T), count))
+    data = er.Snapshots(pair(points, T), points=points[..., None], times=T)
+    rom = er.fit(data, basis="neural", domain=CIRCLE)
+    assert list(rom.basis.ranks) == [1, 1]
+    assert error(rom.predict(T + 1), pair(X, T + 1)) < 1e-2
+
+
+def test_a_domain_may_show_only_part_of_the_points():
+    points, part = np.random.default_rng(0).random((len(T), 40)), np.linspace(0.7, 0.9, 20)
+    data = er.Snapshots(bell(points, 0.25 + 0.4 * T, 0.05), points=points[..., None], times=T)
+    rom = er.fit(data, basis="neural", ranks=[1], domain=er.Grid(part))
+    assert error(rom.predict([1.3]), bell(part, np.array([0.77]), 0.05)) < 1e-2
+
+
+def test_too_few_sensors_and_misplaced_points_are_refused(scattered):
+    rom = scattered[1]
+    with pytest.raises(ValueError, match=r"4 unknowns.*at most 3"):
+        rom.encode(er.Snapshots(np.ones((1, 3)), points=X[:3]))
+    with pytest.raises(TypeError, match="points="):
+        rom.basis.decode(rom.state, X)
+
+
 def test_the_parameter_network_interpolates_states(scattered):
     basis, between = scattered[1].basis, (T[1:] + T[:-1]) / 2
     assert error(basis.decode(basis.state_at(between)), pair(X, between)) < 1e-3
