@@ -117,11 +117,11 @@ def family(arguments):
 def files(arguments):
     for name, choices in FILES.items():
         data = er.read(arguments.folder / f"{name}.mat")
-        for ranks in [*choices, None]:
+        for ranks in choices:
             rom, seconds = timed(1, er.fit, data, ranks=ranks)
             report = Report(rom, data)
             print(
-                f"{name:17} {'given' if ranks else 'chosen':6} {rom.basis.ranks}: error {report.error:.2g} in "
+                f"{name:17} {rom.basis.ranks}: error {report.error:.2g} in "
                 f"{seconds:.1f} s; POD {report.pod_errors[sum(rom.basis.ranks)]:.2g} at equal modes, "
                 f"{report.pod_errors[rom.state.size]:.2g} at equal size; forecast {report.forecast_error:.2g}"
             )

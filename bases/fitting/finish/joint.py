@@ -33,11 +33,18 @@ def placed(fit: Fit) -> list[Placed]:
     return list(zip(fit.problem.carriers, fit.frames, strict=True))
 
 
-def joined(problem: Problem, parts: Sequence[Placed]) -> Fit:
-    """Return the fit of these frames with the best modes, on a problem that knows its noise."""
+def joined(problem: Problem, parts: Sequence[Placed], enough: float = 0.0) -> Fit:
+    """Return the fit of these frames on a problem that knows its noise.
+
+    It has the best modes, unless its error is within `enough` already.
+    """
     carriers, frames = zip(*parts, strict=True)
-    start = Fit(replace(problem, carriers=carriers, caution=FINAL_CAUTION), frames)
-    return with_noise(best_modes(start.problem, frames, start.ridge, start.motions))
+    start = Fit(
+        replace(problem, carriers=carriers, caution=FINAL_CAUTION), [frame.balanced() for frame in frames]
+    )
+    if start.error < enough:
+        return with_noise(start)
+    return with_noise(best_modes(start.problem, start.frames, start.ridge, start.motions))
 
 
 def with_noise(fit: Fit) -> Fit:
@@ -131,13 +138,15 @@ def rehearsed(problem: Problem, parts: Sequence[Placed], enough: float) -> Seque
     )
     fit.problem = replace(fit.problem, noise=0.0)  # These points are no neighbours.
     return list(
-        zip((carrier for carrier, _ in parts), refine(fit, 8, QUICK, enough=enough / 3).frames, strict=True)
+        zip((carrier for carrier, _ in parts), refine(fit, 8, QUICK, enough=0.7 * enough).frames, strict=True)
     )
 
 
 def settled(problem: Problem, parts: Sequence[Placed], enough: float) -> Fit:
     """Refine a fit roughly, on canvases that grow for as long as the residual reaches beyond them."""
-    fit = joined(problem, rehearsed(problem, [swept(*part, problem.weights) for part in parts], enough))
+    fit = joined(
+        problem, rehearsed(problem, [swept(*part, problem.weights) for part in parts], enough), enough
+    )
     for _ in range(GROWTHS):
         fit = with_noise(refine(fit, 6, QUICK, enough=enough))
         larger = [None if fit.error < enough else grown(fit, k) for k in range(len(fit.frames))]
@@ -152,7 +161,7 @@ def tidied(fit: Fit, enough: float) -> Fit:
     problem = fit.problem
     if not any(isinstance(carrier.action, CanvasAction) for carrier in problem.carriers):
         return fit
-    trial = joined(problem, [swept(*part, problem.weights) for part in placed(fit)])
+    trial = joined(problem, [swept(*part, problem.weights) for part in placed(fit)], enough)
     return trial if trial.error < max(1.02 * fit.error, min(3 * fit.error, fit.error + 100 * enough)) else fit
 
 
