@@ -81,7 +81,7 @@ class Fit:
         problem, members = self.problem, dict[FieldAction, list[int]]()
         for k in range(len(self.frames)):
             members.setdefault(problem.carrier(k).action, []).append(k)
-        weights = () if problem.roots is None else (problem.roots.square(),)
+        weights = () if problem.roots is None else (problem.weights,)
         return [
             (
                 action,

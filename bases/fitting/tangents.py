@@ -17,6 +17,11 @@ def as_real(values: Tensor) -> Tensor:
     return torch.view_as_real(values).flatten(-2) if values.is_complex() else values
 
 
+def from_real(columns: Tensor, like: Tensor) -> Tensor:
+    """Undo `as_real`, for values that are complex if `like` is."""
+    return torch.complex(columns[:, ::2], columns[:, 1::2]) if like.is_complex() else columns
+
+
 def freedoms(fit: Fit) -> list[int]:
     """Return the number of pose unknowns of each frame."""
     carriers = map(fit.problem.carrier, range(len(fit.frames)))
@@ -57,7 +62,7 @@ class Tangents:
 
     def _split(self, step: Tensor) -> list[tuple[Tensor, Tensor]]:
         parts = step.split(self._columns, dim=1)
-        amplitudes = [torch.complex(a[:, ::2], a[:, 1::2]) if self._parts == 2 else a for a in parts[::2]]
+        amplitudes = [from_real(a, self.fit.problem.data) for a in parts[::2]]
         return list(zip(amplitudes, parts[1::2], strict=True))
 
     def apply(self, step: Tensor) -> list[Tensor]:

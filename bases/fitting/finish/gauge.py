@@ -12,7 +12,7 @@ from equirom.bases.fitting.frame import Frame
 from equirom.bases.fitting.placement import choose
 from equirom.bases.fitting.problem import EXACT, Carrier
 from equirom.bases.fitting.search.tracking import unwrap
-from equirom.bases.fitting.tangents import as_real
+from equirom.bases.fitting.tangents import as_real, from_real
 from equirom.groups.base import Group
 from equirom.groups.canvas.action import CanvasAction
 from equirom.groups.canvas.samples import Rendered
@@ -101,12 +101,7 @@ def _bridged(fit: Fit, k: int, hidden: Tensor, lengths: Sequence[int]) -> Frame:
     series = problem.timeline.smooth(
         series, 1e6 * weights.expand_as(series), series.new_full(series.shape[1:], 3)
     )
-    series = (
-        torch.view_as_complex(series.unflatten(1, (-1, 2)).contiguous())
-        if frame.amplitudes.is_complex()
-        else series
-    )
-    amplitudes = series.where(hidden[:, None], frame.amplitudes)
+    amplitudes = from_real(series, frame.amplitudes).where(hidden[:, None], frame.amplitudes)
     for rows in torch.arange(len(hidden), device=hidden.device).split(list(lengths)):
         if not len(seen := rows[~hidden[rows]]):
             continue

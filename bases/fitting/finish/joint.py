@@ -182,7 +182,7 @@ def widest(fit: Fit, plan: Plan, enough: float) -> Fit:
             fit.ranks
         ) >= min(fit.residual.shape):
             break
-        gain, k, frame = max(((*_extra_mode(fit, k),) for k in frames), key=lambda option: option[0])
+        gain, k, frame = max((_extra_mode(fit, k) for k in frames), key=lambda option: option[0])
         if gain <= noise_ceiling(fit):
             break
         wider = best_modes(

@@ -13,6 +13,7 @@ from equirom.bases.fitting.fit import Fit
 from equirom.bases.fitting.frame import Frame
 from equirom.bases.fitting.placement import choose
 from equirom.bases.fitting.problem import Problem
+from equirom.bases.fitting.tangents import as_real, from_real
 from equirom.bases.fitting.timeline import Timeline
 
 CLIPPINGS = 16
@@ -61,14 +62,10 @@ def _surprise(residual: Tensor) -> Tensor:
 
 def _steadied(timeline: Timeline, frame: Frame) -> Frame:
     """Return the frame with amplitudes that follow the trend of most snapshots."""
-    parts = (
-        torch.view_as_real(frame.amplitudes).flatten(1) if frame.amplitudes.is_complex() else frame.amplitudes
-    )
+    parts = as_real(frame.amplitudes)
     weights, spans = torch.ones_like(parts), parts.new_full(parts.shape[1:], SPAN)
     for _ in range(5):
         trend = timeline.smooth(parts, weights, spans)
         gaps = (parts - trend).norm(dim=1, keepdim=True)
         weights = (1 + (gaps / (3 * gaps.median() + 1e-100)).square()).reciprocal().expand_as(parts)
-    if frame.amplitudes.is_complex():
-        trend = torch.complex(trend[:, ::2], trend[:, 1::2])
-    return replace(frame, amplitudes=trend)
+    return replace(frame, amplitudes=from_real(trend, frame.amplitudes))
